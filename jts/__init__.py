@@ -1,0 +1,62 @@
+"""Bayesian forecasting of many related time series, on JAX."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jts import blocks
+    from jts.edges.plots import plot
+    from jts.edges.reading import read
+    from jts.edges.writing import write
+    from jts.errors import InputError
+    from jts.inference.bank import Bank
+    from jts.kernels import kalman
+    from jts.series.calendar import Step
+    from jts.series.timeseries import TimeSeries
+    from jts.verbs.fit import Fit, fit
+    from jts.verbs.forecast import Forecast, forecast
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `jts --help` waits for neither JAX nor pandas.
+_HOMES = {
+    "Bank": "jts.inference.bank:Bank",
+    "Fit": "jts.verbs.fit:Fit",
+    "Forecast": "jts.verbs.forecast:Forecast",
+    "InputError": "jts.errors:InputError",
+    "Step": "jts.series.calendar:Step",
+    "TimeSeries": "jts.series.timeseries:TimeSeries",
+    "blocks": "jts.blocks",
+    "fit": "jts.verbs.fit:fit",
+    "forecast": "jts.verbs.forecast:forecast",
+    "kalman": "jts.kernels.kalman",
+    "plot": "jts.edges.plots:plot",
+    "read": "jts.edges.reading:read",
+    "write": "jts.edges.writing:write",
+}
+
+__all__ = [
+    "Bank",
+    "Fit",
+    "Forecast",
+    "InputError",
+    "Step",
+    "TimeSeries",
+    "blocks",
+    "fit",
+    "forecast",
+    "kalman",
+    "plot",
+    "read",
+    "write",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jts' has no attribute {name!r}")
+    return pkgutil.resolve_name(_HOMES[name])
+
+
+def __dir__() -> list[str]:
+    return __all__

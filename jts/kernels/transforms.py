@@ -1,0 +1,38 @@
+"""Box-Cox transforms, measured from a reference value so that large offsets lose no digits."""
+
+from typing import Any
+
+import numpy as np
+
+POWERS = {"none": 1.0, "sqrt": 0.5, "log": 0.0}
+
+
+def forward(power: float, change: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """g(reference + change) − g(reference), where g is the identity, square root or log."""
+    if power == 1:
+        return change
+    if power == 0:
+        return np.log1p(change / reference)
+    return change / (np.sqrt(reference + change) + np.sqrt(reference))
+
+
+def log_slope(power: float, value: np.ndarray) -> np.ndarray:
+    """log g′(value), the Jacobian that makes likelihoods comparable across transforms."""
+    if power == 1:
+        return np.zeros_like(value)
+    return (power - 1) * np.log(value) + np.log(power or 1)
+
+
+def backward(power: Any, z: Any, reference: Any, knee: Any) -> Any:
+    """The change that `forward` maps to z. Past z = knee, the inverse follows its tangent.
+
+    The tangent keeps the mean finite: a Student-t has none once a log is undone.
+    """
+    xp = z.__array_namespace__()
+    inside = xp.minimum(z, knee)
+    beyond = z - inside
+    root = xp.sqrt(reference)
+    above_zero = xp.maximum(inside, -root)
+    squared = above_zero * (above_zero + 2 * root) + 2 * (root + knee) * beyond
+    exponential = reference * (xp.expm1(inside) + xp.exp(knee) * beyond)
+    return xp.where(power == 1, z, xp.where(power == 0, exponential, squared))

@@ -1,0 +1,53 @@
+"""Notes and progress. Notes go to the logger `jts`: choices as INFO, trouble as WARNING."""
+
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+log = logging.getLogger("jts")
+
+SECONDS_BEFORE_BAR = 1.5
+SECONDS_BETWEEN_LINES = 10.0
+
+
+def track(items: Sequence[T], description: str) -> Iterator[T]:
+    """Yield `items`. Long work gets a bar on a terminal or in a notebook, and notes elsewhere."""
+    started = noted = time.monotonic()
+    bar = None
+    with contextlib.ExitStack() as stack:
+        for done, item in enumerate(items):
+            now = time.monotonic()
+            if bar is None and now - started > SECONDS_BEFORE_BAR:
+                from rich.console import Console
+                from rich.progress import Progress
+
+                console = Console(stderr=True)
+                hidden = not (console.is_terminal or console.is_jupyter)
+                bar = Progress(console=console, transient=True, disable=hidden)
+                task = bar.add_task(description, total=len(items))
+                if not hidden:
+                    stack.enter_context(bar)
+            if bar is not None:
+                bar.update(task, completed=done)
+                if bar.disable and now - noted > SECONDS_BETWEEN_LINES:
+                    log.info("%s: %d%%", description, 100 * done // len(items))
+                    noted = now
+            yield item
+
+
+def listing(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
+    """`a, b and 7 more`."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [separator.join(words[:-1]), *words[-1:]]))
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot steer a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
