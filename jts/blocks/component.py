@@ -1,0 +1,132 @@
+"""What a linear-Gaussian block lowers to, and the algebra that composes such pieces."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, ArrayLike, Float
+
+from jts.kernels.kalman import Gaussian, StateSpace
+from jts.kernels.strided import Dynamics
+
+Wave = tuple[float, bool]  # cycles per step, and whether it is the sine
+
+
+def _empty(*shape: int) -> Array:
+    return eqx.field(default_factory=lambda: np.zeros(shape))
+
+
+class Component(eqx.Module):
+    """A signal made of p dynamic states, q waves with drifting coefficients, and white noise.
+
+    Spreads are variances. `level` is the index of the state that adds a constant to the
+    signal, if the block leaves that constant open. `has_level` is true also if the block fixes it.
+    """
+
+    transition: Float[Array, "p p"] = _empty(0, 0)
+    disturbance: Float[Array, "p p"] = _empty(0, 0)
+    loading: Float[Array, " p"] = _empty(0)
+    mean: Float[Array, " p"] = _empty(0)
+    covariance: Float[Array, "p p"] = _empty(0, 0)
+    amplitude: Float[Array, " q"] = _empty(0)
+    drift: Float[Array, " q"] = _empty(0)
+    noise: Float[Array, ""] = _empty()
+    waves: tuple[Wave, ...] = eqx.field(static=True, default=())
+    level: int | None = eqx.field(static=True, default=None)
+    has_level: bool = eqx.field(static=True, default=False)
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return Dynamics(self.transition, self.disturbance, self.loading, self.drift, self.noise)
+
+    @property
+    def initial(self) -> Gaussian:
+        """The prior of the dynamic states and then the coefficients, at the first step."""
+        mean = jnp.concatenate([self.mean, jnp.zeros_like(self.amplitude)])
+        return Gaussian(mean, block_diag(self.covariance, jnp.diag(self.amplitude)))
+
+    def state_space(self) -> StateSpace:
+        """The same signal for the Kalman kernels, with each pair of waves as a rotation."""
+        rotations, visible = [self.transition], []
+        for frequency, sine in self.waves:
+            cos, sin = np.cos(2 * np.pi * frequency), np.sin(2 * np.pi * frequency)
+            visible.append(0.0 if sine else 1.0)
+            if sine:
+                rotations[-1] = jnp.array([[cos, sin], [-sin, cos]])
+            else:
+                rotations.append(jnp.array([[cos]]))
+        return StateSpace(
+            initial=self.initial,
+            transition=block_diag(*rotations),
+            disturbance=block_diag(self.disturbance, jnp.diag(self.drift)),
+            loading=jnp.concatenate([self.loading, jnp.array(visible)]),
+            noise=self.noise,
+        )
+
+
+def design(waves: Sequence[Wave], clock: Float[np.ndarray, " steps"]) -> np.ndarray:
+    """The value of each wave at each time, counted in steps."""
+    frequency, sine = np.array(waves, dtype=float).reshape(-1, 2).T
+    return np.cos(2 * np.pi * (clock[:, None] * frequency % 1 - sine / 4))
+
+
+def add(parts: Sequence[Component]) -> Component:
+    """The sum of independent signals."""
+
+    def joined(name: str) -> Array:
+        arrays = [getattr(part, name) for part in parts]
+        return block_diag(*arrays) if arrays[0].ndim == 2 else jnp.concatenate(arrays)
+
+    starts = np.cumsum([0, *(len(part.loading) for part in parts)]).tolist()
+    levels = [
+        s + part.level for s, part in zip(starts, parts, strict=False) if part.level is not None
+    ]
+    names = ("transition", "disturbance", "loading", "mean", "covariance", "amplitude", "drift")
+    return Component(
+        **{name: joined(name) for name in names},
+        noise=functools.reduce(jnp.add, [part.noise for part in parts]),
+        waves=sum((part.waves for part in parts), ()),
+        level=levels[0] if levels else None,
+        has_level=any(part.has_level for part in parts),
+    )
+
+
+def state(
+    mean: ArrayLike, variance: ArrayLike, coefficient: ArrayLike = 1.0, shock: ArrayLike = 0.0
+) -> Component:
+    """z(0) ~ N(mean, variance) and z(t) = coefficient·z(t−1) + N(0, shock)."""
+    return Component(
+        transition=jnp.full((1, 1), coefficient),
+        disturbance=jnp.full((1, 1), shock),
+        loading=jnp.ones(1),
+        mean=jnp.full(1, mean),
+        covariance=jnp.full((1, 1), variance),
+    )
+
+
+def driven(own: Component, loc: Component, start: ArrayLike = 0.0) -> Component:
+    """The single state `own` with loc(t) added at each step, and start·loc(0) at the first."""
+    source = loc.state_space()
+    size = 1 + len(source.loading)
+    feed = jnp.zeros((size, size)).at[0, 1:].set(source.loading)
+    mix, first_mix = jnp.eye(size) + feed, jnp.eye(size) + start * feed
+    disturbance = block_diag(own.disturbance + source.noise, source.disturbance)
+    covariance = block_diag(own.covariance + start**2 * source.noise, source.initial.covariance)
+    return Component(
+        transition=mix @ block_diag(own.transition, source.transition),
+        disturbance=mix @ disturbance @ mix.T,
+        loading=jnp.eye(size)[0],
+        mean=first_mix @ jnp.concatenate([own.mean, source.initial.mean]),
+        covariance=first_mix @ covariance @ first_mix.T,
+    )
+
+
+def scaled(part: Component, factor: ArrayLike) -> Component:
+    """The signal times `factor`."""
+    spreads = ("disturbance", "covariance", "amplitude", "drift", "noise")
+    changes = {name: getattr(part, name) * factor**2 for name in spreads}
+    return dataclasses.replace(part, mean=part.mean * factor, **changes)

@@ -1,0 +1,83 @@
+"""Priors for the parameters of blocks. They are light, so the default model needs no NumPyro.
+
+A NumPyro distribution with an inverse CDF serves wherever these do.
+"""
+
+import abc
+import math
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from jts.errors import InputError
+
+
+class Prior(eqx.Module):
+    """A distribution over one number."""
+
+    @abc.abstractmethod
+    def icdf(self, share: np.ndarray) -> np.ndarray:
+        """The value below which each `share` of the mass lies."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, vars(self).values()))})"
+
+
+class Uniform(Prior):
+    """Even from `low` to `high`."""
+
+    low: float
+    high: float
+
+    def __check_init__(self) -> None:
+        if not -math.inf < self.low < self.high < math.inf:
+            raise InputError(f"{self} needs finite bounds with low < high.")
+
+    def icdf(self, share: np.ndarray) -> np.ndarray:
+        return self.low + share * (self.high - self.low)
+
+    __repr__ = Prior.__repr__
+
+
+class LogUniform(Prior):
+    """Even over the orders of magnitude from `low` to `high`."""
+
+    low: float
+    high: float
+
+    def __check_init__(self) -> None:
+        if not 0 < self.low < self.high < math.inf:
+            raise InputError(f"{self} needs finite bounds with 0 < low < high.")
+
+    def icdf(self, share: np.ndarray) -> np.ndarray:
+        return self.low * (self.high / self.low) ** share
+
+    __repr__ = Prior.__repr__
+
+
+class Normal(Prior):
+    """Gaussian. On a level or a slope it is integrated out, and `scale` may be a prior itself."""
+
+    loc: Any
+    scale: Any
+
+    def icdf(self, share: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtri
+
+        return self.loc + self.scale * ndtri(share)
+
+    __repr__ = Prior.__repr__
+
+
+class Relative(eqx.Module):
+    """A number or prior in units of each series' overall scale, which is learned.
+
+    >>> Relative(LogUniform(0.1, 10))
+    Relative(LogUniform(0.1, 10))
+    """
+
+    value: Any
+
+    def __repr__(self) -> str:
+        return f"Relative({self.value!r})"
