@@ -1,0 +1,1 @@
+"""`TimeSeries` and calendars."""

@@ -1,0 +1,287 @@
+"""From a long or wide table to series."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+from jts.errors import InputError
+from jts.reporting import listing, log
+from jts.series import columns, grid, layout, numbers, times
+from jts.series.calendar import DAY, HOUR, Calendar, Step
+from jts.series.labels import Labels
+from jts.series.layout import Flat, Rows
+from jts.series.spellings import could_be_time
+from jts.series.table import Options, Table, check
+from jts.series.times import Times
+
+
+def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
+    """The series of `table`, on a grid if their times have an even step."""
+    check(options)
+    table = _without_empty_columns(table)
+    long = columns.unpivoted(table, options)
+    table, options = long or (table, options)
+    time = columns.time_columns(table, options)
+    when = times.parse(
+        columns.joined_time(table.frame, time), options.get("time_unit"), options.get("date_order")
+    )
+    whole, table, when = table, *_timed_rows(table, time, when)
+    keys, values = columns.keys_and_values(table, time, when.codes, options)
+    matrix = _numbers(table, whole, values, options)
+    series, labels = _labelled(table, keys)
+    when = _localised(table, when, series, options.get("timezone"))
+
+    labels = dataclasses.replace(
+        labels, time=time[0] if len(time) == 1 else "time", value=values[0]
+    )
+    flat, source = _ordered(series, when, matrix[:, 0])
+    if len(values) > 1:
+        flat, source, labels = _stacked(flat, source, labels, matrix, values)
+    if len(values) > 1 or long:
+        inside = _from_first_to_last_value(flat)
+        flat, source = flat.where(inside), source[inside]
+    flat, source = _without_duplicates(table, flat, source, labels, when.calendar, options)
+
+    def name(positions: np.ndarray) -> str:
+        return table.rows(source[positions])
+
+    absent, step = options.get("absent"), options.get("step")
+    if absent is None:
+        grid.refuse_stray_time(flat, when.ticks, when.calendar, name)
+    calendar = grid.with_step(flat, when.calendar, None if step is None else Step.parse(step), name)
+    log.info(
+        "%s series. Time: %s, %s. Value: %s. Keys: %s.",
+        f"{len(labels.keys):,}",
+        listing(time),
+        f"in steps of {calendar.step}" if calendar.step else "with no even step",
+        listing(values),
+        listing(keys) or "none",
+    )
+    if unused := [name for name in table.frame.columns if name not in (*time, *keys, *values)]:
+        log.info("Not used: %s.", listing(unused))
+    if calendar.step is None:
+        return layout.pack(flat, len(labels.keys)), labels, calendar
+    rows = grid.gridded(flat, len(labels.keys), calendar, 0.0 if absent == "zero" else np.nan)
+    if absent is None:
+        grid.refuse_sales_export(flat, rows, labels)
+    return rows, labels, calendar
+
+
+def _without_empty_columns(table: Table) -> Table:
+    """Drop the nameless columns that a trailing separator or a saved index leaves."""
+    frame, names = table.frame, list(table.frame.columns)
+    if frame.empty:
+        raise InputError("The table has no rows.")
+    kept = []
+    for position, name in enumerate(names):
+        if name in ("", "Unnamed: 0"):
+            cells = columns.texts(frame.iloc[:, position])
+            numbering = position == 0 and len(names) > 2 and cells.is_unique
+            if (cells == "").all() or (
+                numbering and cells.str.fullmatch(r"\d+").all() and cells.iloc[0] in "01"
+            ):
+                continue
+            names[position] = (
+                "time" if position == 0 and "time" not in names else f"column {position + 1}"
+            )
+        kept.append(position)
+    names = [names[position] for position in kept]
+    if repeated := sorted(set(pd.Index(names)[pd.Index(names).duplicated()])):
+        raise InputError(f"More than one column is named {listing(repeated)}. Rename them.")
+    return table.with_frame(frame.iloc[:, kept].set_axis(names, axis=1))
+
+
+def _timed_rows(table: Table, time: list[str], when: Times) -> tuple[Table, Times]:
+    """Leave out the empty, comment and total rows, and refuse any other that has no time."""
+    untimed = np.flatnonzero(when.codes < 0)
+    if not len(untimed):
+        return table, when
+    cells = table.frame.iloc[untimed].apply(lambda column: columns.texts(column).str.strip())
+    written = columns.joined_time(cells, time)
+    if not len(when.ticks):
+        raise InputError(
+            f"{written.iloc[0]!r} in {listing(time)} ({table.rows(untimed[:1])}) is not a time."
+            " Write times such as 2024-03-01, 2024 Q1 or 17, or choose the column with --time."
+        )
+    empty = (cells == "").all(axis=1)
+    has_number = cells.drop(columns=time).map(numbers.is_number).any(axis=1)
+    is_last = untimed > np.flatnonzero(when.codes >= 0)[-1]
+    labelled = cells.map(lambda text: bool(columns.TOTAL.search(text))).any(axis=1)
+    total = has_number & (labelled | ((written == "") & is_last))
+    mistyped = written.map(could_be_time) & ~written.str.match(r"#|[^\d]{10}")
+    comment = cells.iloc[:, 0].str.startswith("#") | (~has_number & ~mistyped)
+    if (bad := (~(total | comment)).to_numpy()).any():
+        text = written[bad].iloc[0]
+        where = f"{listing(time)} ({table.rows(untimed[bad])})"
+        if not text:
+            raise InputError(f"There is no time in {where}. Fill it in, or remove the row.")
+        usual = str(columns.joined_time(table.frame[when.codes >= 0].head(1), time).iloc[0]).strip()
+        kinds = times.kind(text), times.kind(usual)
+        if all(kinds) and kinds[0] != kinds[1]:
+            raise InputError(
+                f"{text!r} in {where} is not like {usual!r}: {kinds[0]} and {kinds[1]} share one"
+                " column. Keep the rows of one kind."
+            )
+        raise InputError(f"{text!r} in {where} is not a time like {usual!r}. Correct it.")
+    for reason, rows in (("empty", empty), ("a total", total), ("no data", ~(empty | total))):
+        if rows.any():
+            log.info("Left out %s: %s.", table.rows(untimed[rows.to_numpy()]), reason)
+    timed = when.codes >= 0
+    return table.with_frame(table.frame[timed]), when._replace(codes=when.codes[timed])
+
+
+def _numbers(table: Table, whole: Table, names: list[str], options: Options) -> np.ndarray:
+    """The value columns. `whole` still has its total rows, which may show the decimal mark."""
+    textual = [name for name in names if columns.is_text(table.frame[name])]
+    decimal = {"point": ".", "comma": ","}.get(options.get("decimal") or "")
+    if textual and not decimal:
+        decimal = numbers.decimal_mark(
+            [columns.texts(whole.frame[n]) for n in textual], table.separator
+        )
+    matrix = np.empty((len(table.frame), len(names)), order="F")
+    for position, name in enumerate(names):
+        column = table.frame[name]
+        if name not in textual:
+            if not pd.api.types.is_numeric_dtype(column):
+                raise InputError(f"The value column {name} holds times, not numbers.")
+            matrix[:, position] = column.to_numpy(float, na_value=np.nan)
+            continue
+        matrix[:, position], bad = numbers.parse(columns.texts(column), decimal or ".")
+        if bad.any():
+            raise InputError(
+                f"{column[bad].iloc[0]!r} in {name} ({table.rows(bad)}) is not a number with a"
+                f" decimal {numbers.MARKS[decimal or '.']}. Correct it, or leave the cell empty."
+            )
+    return matrix
+
+
+def _labelled(table: Table, keys: list[str]) -> tuple[np.ndarray, Labels]:
+    """Number the combinations of keys that occur, in sorted order."""
+    series = np.zeros(len(table.frame), np.int64)
+    found: list[np.ndarray] = []
+    for key in keys:
+        codes, distinct = pd.factorize(table.frame[key], use_na_sentinel=False)
+        places, words = pd.factorize(columns.texts(pd.Series(distinct)).str.strip(), sort=True)
+        if "" in words:
+            log.warning("%s is empty in %s.", key, table.rows(words.get_loc("") == places[codes]))
+        series, combined = pd.factorize(series * len(words) + places[codes], sort=True)
+        earlier, word = np.divmod(combined, len(words))
+        found = [
+            *(part[earlier] for part in found),
+            np.array([w or None for w in words], object)[word],
+        ]
+    return series, Labels(tuple(keys), tuple(zip(*found, strict=True)) or ((),))
+
+
+def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) -> Times:
+    """Give local times their zone. Of two rows in the hour that repeats, the later is the second."""
+    if zone is None:
+        if when.calendar.zone == times.VARYING_OFFSETS:
+            raise InputError(
+                "The UTC offsets change. Name their zone, as in --timezone Europe/Berlin."
+            )
+        return when
+    if not when.calendar.dated:
+        raise InputError("Integer times have no zone. For Unix times, pass --time-unit as well.")
+    calendar = Calendar(dated=True, zone=times.require_zone(zone))
+    if when.calendar.zone:
+        return when._replace(calendar=calendar)
+    first, second = (calendar.from_wall(when.ticks, first) for first in (True, False))
+    skipped = (calendar.wall(first) != when.ticks) & (when.ticks % DAY != 0)
+    if skipped.any():
+        raise InputError(
+            f"{when.calendar.text(when.ticks[skipped][0])} ({table.rows(skipped[when.codes])}) never"
+            f" happened in {zone}: daylight saving skipped it. Check --timezone."
+        )
+    repeats = np.flatnonzero((first != second)[when.codes])
+    newest_first = np.mean(np.diff(when.codes, prepend=0) < 0) > np.mean(
+        np.diff(when.codes, prepend=0) > 0
+    )
+    pairs = pd.Series(series[repeats] * len(first) + when.codes[repeats])
+    codes = when.codes.copy()
+    codes[repeats] += len(first) * pairs.duplicated("last" if newest_first else "first").to_numpy()
+    used, codes = np.unique(codes, return_inverse=True)
+    return Times.of(codes, np.concatenate([first, second])[used], calendar)
+
+
+def _ordered(series: np.ndarray, when: Times, values: np.ndarray) -> tuple[Flat, np.ndarray]:
+    """The observations in order, and the table's row for each."""
+    flat, ranks = (
+        Flat(series, when.ticks[when.codes], values),
+        series * len(when.ticks) + when.codes,
+    )
+    if (ranks[1:] >= ranks[:-1]).all():
+        return flat, np.arange(len(ranks))
+    source = np.argsort(ranks, kind="stable")
+    return flat.where(source), source
+
+
+def _stacked(
+    flat: Flat, source: np.ndarray, labels: Labels, matrix: np.ndarray, names: list[str]
+) -> tuple[Flat, np.ndarray, Labels]:
+    """One series for each value column and key. A new key column holds the value's name."""
+    taken = (*labels.columns, labels.time)
+    column = next(name for name in ("series", "variable", "series_") if name not in taken)
+    keys = tuple((name, *key) for name in names for key in labels.keys)
+    series = (np.arange(len(names))[:, None] * len(labels.keys) + flat.series).ravel()
+    stacked = Flat(series, np.tile(flat.ticks, len(names)), matrix[source].ravel(order="F"))
+    value = next(name for name in ("value", "y", "value_") if name not in taken)
+    return (
+        stacked,
+        np.tile(source, len(names)),
+        Labels((column, *labels.columns), keys, labels.time, value),
+    )
+
+
+def _from_first_to_last_value(flat: Flat) -> np.ndarray:
+    present = np.flatnonzero(~np.isnan(flat.values))
+    firsts, lasts = np.full(flat.series[-1] + 1, len(flat.series)), np.full(flat.series[-1] + 1, -1)
+    np.minimum.at(firsts, flat.series[present], present)
+    np.maximum.at(lasts, flat.series[present], present)
+    positions = np.arange(len(flat.series))
+    return (positions >= firsts[flat.series]) & (positions <= lasts[flat.series])
+
+
+def _without_duplicates(
+    table: Table,
+    flat: Flat,
+    source: np.ndarray,
+    labels: Labels,
+    calendar: Calendar,
+    options: Options,
+) -> tuple[Flat, np.ndarray]:
+    fresh = np.ones(len(source), bool)
+    fresh[1:] = (flat.ticks[1:] != flat.ticks[:-1]) | (flat.series[1:] != flat.series[:-1])
+    if fresh.all():
+        return flat, source
+    group, how = np.cumsum(fresh), options.get("duplicates")
+    if how:
+        grouped = pd.Series(flat.values).groupby(group)
+        values = grouped.sum(min_count=1) if how == "sum" else grouped.agg(how)
+        log.info(
+            "Combined %s repeated rows by their %s.", f"{len(np.unique(source[~fresh])):,}", how
+        )
+        return flat.where(fresh)._replace(values=values.to_numpy()), source[fresh]
+    first = np.flatnonzero(group == group[np.argmin(fresh)])
+    repeated = np.unique(flat.ticks[~fresh])
+    message = (
+        f"There are {len(first)} rows for {labels.describe(flat.series[first[0]])} at"
+        f" {calendar.text(flat.ticks[first[0]])} ({table.rows(source[first])})."
+    )
+    if len(repeated) > 1:
+        message += (
+            f" {len(repeated):,} times repeat: {listing(calendar.index(repeated).astype(str))}."
+        )
+    # Clocks go back in the small hours.
+    if (
+        calendar.dated
+        and not calendar.zone
+        and (repeated % DAY < 4 * HOUR).all()
+        and (flat.ticks % DAY).any()
+    ):
+        message += " If that is daylight saving, name the zone, as in --timezone Europe/Berlin."
+    raise InputError(
+        f"{message} Add the column that tells them apart to --keys, or pass --duplicates sum, mean"
+        " or last."
+    )

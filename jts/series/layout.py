@@ -1,0 +1,113 @@
+"""Two layouts of the same observations: a flat list, and one padded row for each series."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jts.errors import InputError
+
+MAX_CELLS = 250_000_000
+
+
+class Flat(NamedTuple):
+    """Observations in order of series and then of time."""
+
+    series: Int[np.ndarray, " points"]
+    ticks: Int[np.ndarray, " points"]
+    values: Float[np.ndarray, " points"]
+
+    def where(self, keep: np.ndarray) -> "Flat":
+        return Flat(*(field[keep] for field in self))
+
+
+class Rows(NamedTuple):
+    """Series i is the first `lengths[i]` entries of row i. After them, values are NaN.
+
+    Where all series have the same times, `ticks` is a broadcast row and takes no more memory.
+    """
+
+    values: Float[np.ndarray, "n steps"]
+    ticks: Int[np.ndarray, "n steps"]
+    lengths: Int[np.ndarray, " n"]
+
+    @property
+    def inside(self) -> np.ndarray:
+        return np.arange(self.values.shape[1]) < self.lengths[:, None]
+
+    @property
+    def lasts(self) -> Int[np.ndarray, " n"]:
+        """The time of each series' last entry."""
+        return self.ticks[np.arange(len(self.lengths)), np.maximum(self.lengths - 1, 0)]
+
+    @property
+    def share_times(self) -> bool:
+        if (self.lengths != self.values.shape[1]).any():
+            return False
+        ticks = self.ticks
+        return not ticks.strides[0] or all(
+            (part == part[:1]).all() for part in (ticks[:, -1:], ticks)
+        )
+
+    def before(self, tick: int) -> Int[np.ndarray, " n"]:
+        """How many of each series' entries come before `tick`."""
+        if len(self.lengths) and not self.ticks.strides[0]:
+            return np.minimum(self.ticks[0].searchsorted(tick), self.lengths)
+        pairs = zip(self.ticks, self.lengths.tolist(), strict=True)
+        return np.array([ticks[:length].searchsorted(tick) for ticks, length in pairs], np.int64)
+
+    def take(self, positions: np.ndarray) -> "Rows":
+        lengths = self.lengths[positions]
+        width = slice(lengths.max(initial=0))
+        values = self.values[positions, width]
+        if len(self.lengths) and not self.ticks.strides[0]:
+            return Rows(values, np.broadcast_to(self.ticks[0, width], values.shape), lengths)
+        return Rows(values, self.ticks[positions, width], lengths)
+
+    def flat(self) -> Flat:
+        series = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        if len(series) == self.values.size:
+            return Flat(series, self.ticks.ravel(), self.values.ravel())
+        inside = self.inside
+        return Flat(series, self.ticks[inside], self.values[inside])
+
+    def cut(self, starts: np.ndarray, stops: np.ndarray) -> "Rows":
+        """Entries `starts[i]` to `stops[i]` of each series."""
+        lengths = np.maximum(stops - starts, 0)
+        width = lengths.max(initial=0)
+        if len(starts) and np.ptp(starts) == 0 and np.ptp(lengths) == 0:
+            part = slice(starts[0], starts[0] + width)
+            return Rows(self.values[:, part], self.ticks[:, part], lengths)
+        cut = blank(lengths)
+        for row, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+            cut.values[row, :length] = self.values[row, start : start + length]
+            cut.ticks[row, :length] = self.ticks[row, start : start + length]
+        return cut
+
+
+def aligned(values: Float[np.ndarray, "n steps"], ticks: Int[np.ndarray, " steps"]) -> Rows:
+    """Series that all have the same times."""
+    return Rows(values, np.broadcast_to(ticks, values.shape), np.full(len(values), len(ticks)))
+
+
+def require_room(series: int, steps: int) -> None:
+    if int(series) * int(steps) > MAX_CELLS:
+        raise InputError(
+            f"{series:,} series of up to {steps:,} steps are more than the limit of {MAX_CELLS:,}"
+            " cells. Check the times, choose a longer step, or split the table."
+        )
+
+
+def blank(lengths: Int[np.ndarray, " n"]) -> Rows:
+    """Rows to fill."""
+    shape = (len(lengths), lengths.max(initial=0))
+    require_room(*shape)
+    return Rows(np.full(shape, np.nan), np.zeros(shape, np.int64), lengths)
+
+
+def pack(flat: Flat, count: int) -> Rows:
+    """The rows of `count` series."""
+    rows = blank(np.bincount(flat.series, minlength=count))
+    inside = rows.inside
+    rows.values[inside], rows.ticks[inside] = flat.values, flat.ticks
+    return rows

@@ -1,0 +1,114 @@
+"""A user's table, and what the user says about it."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypedDict
+
+import pandas as pd
+
+from jts.errors import InputError
+from jts.reporting import listing, log
+from jts.series.calendar import Step
+from jts.series.times import ORDERS, TIME_UNITS
+
+Names = str | Sequence[str] | None
+
+
+class Options(TypedDict, total=False):
+    """How to read a table. What is left out is inferred where that is unambiguous, and logged.
+
+    Attributes:
+        time: The time column, or several that make it up, such as year and month.
+        value: The value column, or in a wide table the columns to keep.
+        keys: The columns that tell the series apart.
+        step: Such as "month" or "15 minutes".
+        timezone: The zone of local times, or the one to show zoned times in.
+        time_unit: Numbers in the time column are Unix times in this unit.
+        date_order: Whether 01/02/03 has the day, the month or the year first.
+        decimal: The decimal mark of numbers given as text.
+        duplicates: How to combine rows of one series and time, which are otherwise refused.
+        absent: What a time with no row means.
+    """
+
+    time: Names
+    value: Names
+    keys: Names
+    step: str | int | Step | None
+    timezone: str | None
+    time_unit: Literal["d", "s", "ms", "us", "ns"] | None
+    date_order: Literal["dmy", "mdy", "ymd"] | None
+    decimal: Literal["point", "comma"] | None
+    duplicates: Literal["sum", "mean", "last"] | None
+    absent: Literal["missing", "zero"] | None
+
+
+CHOICES: dict[str, Iterable[str]] = {
+    "time_unit": TIME_UNITS,
+    "date_order": ORDERS,
+    "decimal": ("point", "comma"),
+    "duplicates": ("sum", "mean", "last"),
+    "absent": ("missing", "zero"),
+}
+
+
+def check(options: Options) -> None:
+    for name, choice in options.items():
+        if name not in Options.__annotations__:
+            raise TypeError(
+                f"{name!r} is no option. They are {', '.join(Options.__annotations__)}."
+            )
+        if choice is not None and name in CHOICES and choice not in CHOICES[name]:
+            raise InputError(f"{name} must be one of {', '.join(CHOICES[name])}, not {choice!r}.")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """A frame whose columns are named by text, and whose index names its rows in messages."""
+
+    frame: pd.DataFrame
+    row_word: str = "row"
+    separator: str | None = None  # of the text file that it came from
+
+    @staticmethod
+    def of(data: Any) -> "Table":
+        """From a pandas frame or series, or anything that Arrow can read, such as polars."""
+        if isinstance(data, Table):
+            return data
+        if isinstance(data, pd.Series):
+            data = data.to_frame("value" if data.name is None else data.name)
+        if not isinstance(data, pd.DataFrame):
+            import pyarrow
+
+            if not (isinstance(data, dict) or hasattr(data, "__arrow_c_stream__")):
+                raise InputError(f"Expected a pandas, polars or Arrow table, not {type(data)}.")
+            data = pyarrow.table(data).to_pandas()
+        unnamed = all(name is None or name in data.columns for name in data.index.names)
+        if not unnamed or isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex):
+            names = [name or "time" for name in data.index.names]
+            data = data.reset_index(names=names, drop=set(names) <= set(data.columns))
+        return Table(data.set_axis([str(name).strip() for name in data.columns], axis=1))
+
+    def with_frame(self, frame: pd.DataFrame) -> "Table":
+        return dataclasses.replace(self, frame=frame)
+
+    def rows(self, positions: Any) -> str:
+        """`lines 14 and 90`."""
+        labels = self.frame.index[positions].unique()
+        return f"{self.row_word}{'s' * (len(labels) > 1)} {listing(labels)}"
+
+    def without(self, unwanted: Any, reason: str) -> "Table":
+        """Leave rows out, and say so."""
+        if not unwanted.any():
+            return self
+        log.info("Left out %s: %s.", self.rows(unwanted), reason)
+        return self.with_frame(self.frame[~unwanted])
+
+    def named(self, names: Names) -> list[str]:
+        """Columns that the user named, in a list or with commas between them."""
+        columns = list(self.frame.columns)
+        if isinstance(names, str):
+            names = [names] if names in columns else [n.strip() for n in names.split(",") if n]
+        for name in map(str, names or ()):
+            if name not in columns:
+                raise InputError(f"There is no column {name!r}. There are {listing(columns, 12)}.")
+        return [str(name) for name in names or ()]

@@ -1,0 +1,196 @@
+"""A column of times, of any type, as exact ticks."""
+
+import re
+import zoneinfo
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jts.errors import InputError
+from jts.reporting import log
+from jts.series import stepping
+from jts.series.calendar import DAY, SECOND, Calendar
+from jts.series.spellings import OFFSET, SPELLINGS, Spelling
+
+NO_TIME = np.iinfo(np.int64).min  # as NaT is stored
+TIME_UNITS = {"s": SECOND, "ms": 1000, "us": 1, "ns": 0.001, "d": DAY}
+ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+SAMPLE = 40
+
+
+class Times(NamedTuple):
+    """Row i is at `ticks[codes[i]]`, or has the code -1. `ticks` are distinct and in order."""
+
+    codes: np.ndarray
+    ticks: np.ndarray
+    calendar: Calendar
+
+    @staticmethod
+    def of(codes: np.ndarray, ticks: np.ndarray, calendar: Calendar) -> "Times":
+        """From any `ticks`, which may repeat and hold NO_TIME."""
+        if (np.diff(ticks) > 0).all() and NO_TIME not in ticks[:1]:
+            return Times(codes, ticks, calendar)
+        distinct, places = np.unique(np.append(ticks, NO_TIME), return_inverse=True)
+        return Times((places - 1)[codes], distinct[1:], calendar)
+
+
+def parse(column: pd.Series, unit: str | None = None, order: str | None = None) -> Times:
+    """Read dates, periods, integers or text. With a `unit`, numbers are Unix times."""
+    codes, distinct = pd.factorize(column)
+    if isinstance(distinct, pd.CategoricalIndex):
+        distinct = distinct.astype(distinct.categories.dtype)
+    if isinstance(distinct, pd.PeriodIndex):
+        distinct = distinct.to_timestamp()
+    if isinstance(distinct, pd.DatetimeIndex):
+        return Times.of(codes, *from_dates(distinct))
+    if pd.api.types.is_numeric_dtype(distinct):
+        return Times.of(codes, *_from_numbers(pd.Series(distinct), unit))
+    return Times.of(codes, *_from_text(pd.Series(distinct.astype("str")).str.strip(), unit, order))
+
+
+def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:
+    if dates.unit == "ns" and (dates.asi8[dates.notna()] % 1000).any():
+        raise InputError("Times are kept to the microsecond, and some are finer. Round them first.")
+    zone = None
+    if dates.tz is not None:
+        # dateutil's zones are named by their file.
+        named = re.search(r"zoneinfo[^/]*/(.+)'", str(dates.tz))
+        zone = require_zone(named[1] if named else str(dates.tz))
+    return dates.as_unit("us").asi8, Calendar(dated=True, zone=zone)
+
+
+def require_zone(zone: str) -> str:
+    try:
+        pd.Timestamp(0, tz=zone)
+    except (KeyError, ValueError, TypeError, OSError):
+        raise InputError(
+            f"{zone!r} is not a time zone. Use a name such as Europe/Berlin."
+        ) from None
+    return zone
+
+
+def kind(text: str) -> str | None:
+    """What one text seems to be, in the plural: "quarters", say."""
+    if re.fullmatch(r"-?\d+", text):
+        return "years" if len(text) == 4 else "integers"
+    texts = pd.Series([text], dtype="str")
+    return next(
+        (spelling.kind for spelling in SPELLINGS if spelling.read(texts).notna().all()), None
+    )
+
+
+def _from_numbers(numbers: pd.Series, unit: str | None) -> tuple[np.ndarray, Calendar]:
+    known = numbers.abs().lt(2**62 if unit in (None, "ns") else 2**62 / TIME_UNITS[unit or "us"])
+    known, numbers = known.to_numpy(bool, na_value=False), numbers.where(known, 0)
+    whole = numbers.to_numpy(np.int64)
+    if unit is not None:
+        fraction = ((numbers - whole) * TIME_UNITS[unit]).round().to_numpy(np.int64)
+        ticks = whole // 1000 if unit == "ns" else whole * TIME_UNITS[unit] + fraction
+        return np.where(known, ticks, NO_TIME), Calendar(dated=True)
+    known = known & (whole == numbers).to_numpy(bool)
+    for form, digits in (("%Y%m%d", 8), ("%Y%m", 6)):
+        years = whole[known] // 10 ** (digits - 4)
+        if known.any() and ((years >= 1800) & (years <= 2300)).all():
+            dates = pd.to_datetime(
+                np.where(known, whole, 0).astype(str), format=form, errors="coerce"
+            )
+            # Counters reach such numbers too, but do not skip from day 31, or month 12, to 1.
+            if dates[known].notna().mean() > 0.9:
+                log.info("Read times such as %d as dates.", whole[known][0])
+                return from_dates(dates)
+            if digits == 6 and (whole[known] % 100 <= 53).all() and np.ptp(years) > 0:
+                raise InputError(f"Times such as {whole[known][0]} may be weeks. Write 2020 W05.")
+    if known.any() and whole[known].min() > 10**8:
+        log.info("The times are taken as plain integers. For Unix times, pass --time-unit s or ms.")
+    return np.where(known, whole, NO_TIME), Calendar(dated=False)
+
+
+def _from_text(
+    texts: pd.Series, unit: str | None, order: str | None
+) -> tuple[np.ndarray, Calendar]:
+    numeric = texts.str.fullmatch(r"-?\d+(\.\d*)?" if unit else r"-?\d+(\.0*)?")
+    if numeric.sum() > (texts.str.contains(r"\d") & ~numeric).sum():
+        numbers = pd.to_numeric(
+            texts.where(numeric), errors="coerce", dtype_backend="numpy_nullable"
+        )
+        return _from_numbers(numbers, unit)
+    sample = texts[texts.str.contains(r"\d")]
+    sample = sample.iloc[:: len(sample) // SAMPLE + 1]
+    readings: list[tuple[Spelling, np.ndarray]] = []
+    for spelling in SPELLINGS:
+        # Two-digit years come first only where the user says so.
+        if spelling.order not in ((None, order) if order else (None, "dmy", "mdy")):
+            continue
+        if spelling.read(sample).notna().sum() * 3 > len(sample):
+            readings.append((spelling, from_dates(pd.DatetimeIndex(spelling.read(texts)))[0]))
+            if spelling.order is None and (readings[-1][1] != NO_TIME).all():
+                break
+    if not readings:
+        return np.full(len(texts), NO_TIME), Calendar(dated=True)
+    ticks = _chosen(texts, readings)
+    zone = _zone_of_offsets(texts[ticks != NO_TIME], ticks[ticks != NO_TIME])
+    return ticks, Calendar(dated=True, zone=zone)
+
+
+def _chosen(texts: pd.Series, readings: list[tuple[Spelling, np.ndarray]]) -> np.ndarray:
+    """The reading that knows the most texts; of day first and month first, the evenly spaced."""
+    most = max((ticks != NO_TIME).sum() for _, ticks in readings)
+    best = [(spelling, ticks) for spelling, ticks in readings if (ticks != NO_TIME).sum() == most]
+    differs = best[0][1] != best[-1][1]
+    if differs.any() and best[0][0].order:
+        best = [(spelling, ticks) for spelling, ticks in best if _even(ticks)]
+        if len(best) != 1:
+            raise InputError(
+                f"Dates such as {texts[differs].iloc[0]} could have the day or the month first."
+                " Pass --date-order dmy or --date-order mdy."
+            )
+    spelling, ticks = best[0]
+    if spelling.order:
+        log.info(
+            "Read dates such as %s %s.", texts[ticks != NO_TIME].iloc[0], ORDERS[spelling.order]
+        )
+    return ticks
+
+
+def _even(ticks: np.ndarray) -> bool:
+    ticks = np.unique(ticks[ticks != NO_TIME])
+    gaps = stepping.Gaps(Calendar(dated=True), ticks[:-1], ticks[1:], np.ones(len(ticks) - 1))
+    step = stepping.infer(gaps)
+    return step is not None and bool((gaps.sizes(step.unit) == step.count).all())
+
+
+def _zone_of_offsets(texts: pd.Series, ticks: np.ndarray) -> str | None:
+    """The zone that UTC offsets in `texts` imply."""
+    has_offset = texts.str.contains(OFFSET.replace("(Z", "(?:Z"))
+    if not has_offset.any():
+        return None
+    if not has_offset.all():
+        with_one, without = texts[has_offset].iloc[0], texts[~has_offset].iloc[0]
+        raise InputError(f"{with_one} has a UTC offset and {without} has none. Give all or none.")
+    order = np.argsort(ticks)
+    codes, written = pd.factorize(texts.str.replace("^.*" + OFFSET, r"\1", regex=True))
+    sizes = [pd.Timestamp(f"2000-01-01 00:00 {offset}").utcoffset() for offset in written]
+    offsets = (pd.TimedeltaIndex(sizes).as_unit("us").asi8)[codes][order]
+    if np.ptp(offsets) == 0:
+        return str(pd.Timestamp(texts.iloc[0]).tz)
+    changes = np.flatnonzero(np.diff(offsets))
+    edges = np.unique([0, *changes, *(changes + 1), len(order) - 1])
+    return _zone_with(ticks[order][edges], offsets[edges])
+
+
+def _zone_with(ticks: np.ndarray, offsets: np.ndarray) -> str:
+    """A zone that has these offsets, if all such zones keep the same clock for the next year."""
+    ahead = ticks[-1] + np.arange(366) * DAY
+    cities = sorted(zone for zone in zoneinfo.available_timezones() if "/" in zone)
+    zones = [z for z in cities if (Calendar(True, z).wall(ticks) - ticks == offsets).all()]
+    if not zones or len({Calendar(True, zone).wall(ahead).tobytes() for zone in zones}) > 1:
+        return VARYING_OFFSETS
+    regions = [zone.split("/")[0] for zone in zones]
+    zone = zones[regions.index(max(regions, key=regions.count))]
+    log.info("The UTC offsets match %s. Pass --timezone to name another zone.", zone)
+    return zone
+
+
+# Stands for the zone of times whose offsets change like no one zone's, until the user names it.
+VARYING_OFFSETS = "unknown"
