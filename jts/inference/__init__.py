@@ -1,0 +1,1 @@
+"""Inference over arrays of series: the candidate bank, pooling, refinement and sample paths."""

@@ -1,0 +1,182 @@
+"""The candidate bank: importance sampling over a model's parameters, for all series at once.
+
+Candidates are points of the prior that every series shares, so the work that does not depend on
+the data is done once for each. The table of their likelihoods then gives model averaging, the
+pooled prior and the evidence.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jts.errors import InputError, require_count
+from jts.inference import filtering, likelihood, pooling, refinement
+from jts.inference.batching import concatenate, take
+from jts.inference.candidates import Candidates, Space
+from jts.inference.filtering import Choice, States
+from jts.inference.panel import Panel
+from jts.kernels.lattice import lattice
+from jts.reporting import track
+
+# This many series of a panel guide the search for candidates.
+SCOUTS = 128
+# This many learn the pooled prior; the rest follow in chunks as large, which bounds memory.
+VOTERS = 2048
+# A series' weights have collapsed when they are worth fewer candidates than this.
+COLLAPSED = 32
+# Refinement stops when no more than this share of the scouts have collapsed, or when it has had
+# its rounds: as many, within bounds, as fit in this many floating-point operations.
+TOLERATED_SHARE = 0.2
+SPARE_WORK = 2e10
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 16
+# The share of a large panel's candidates that follows the prior, for series unlike the scouts.
+RESERVE = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Bank:
+    """Settings of the candidate bank. The defaults give the exact posterior, with pooling.
+
+    Attributes:
+        candidates: Points taken from the prior at first, and the size of a large panel's bank.
+        refine: Add candidates where a series' weight falls on only a few.
+        pooling: The prior over candidates counts as this many series, beside the panel's own.
+            `math.inf` turns pooling off.
+        trust: A series of n values counts as n·trust/(n + trust) in weighing candidates.
+        memory: The overall scale is learned from about this many of the latest values.
+        kept: Candidates that each series keeps for forecasting, resampled by weight.
+    """
+
+    candidates: int = 256
+    refine: bool = True
+    pooling: float = 150.0
+    trust: float = math.inf
+    memory: float = math.inf
+    kept: int = 32
+
+    def __post_init__(self) -> None:
+        require_count("candidates", self.candidates, most=2**14, least=32)
+        require_count("kept", self.kept, most=1024)
+        if not (self.pooling > 0 and self.trust > 0 and self.memory >= 4):
+            raise InputError("pooling and trust must be positive, and memory 4 or more.")
+
+
+class Posterior(NamedTuple):
+    """Each series' kept candidates, all of equal weight, and where they stand at its end."""
+
+    points: Float[np.ndarray, "k dimensions"]
+    candidates: Candidates
+    choice: Choice
+    states: States
+    shape: Float[np.ndarray, "n kept"]  # of σ²'s inverse gamma; infinite where σ is known to be 1
+    scale: Float[np.ndarray, "n kept"]
+    log_evidence: Float[np.ndarray, " n"]
+    effective_size: Float[np.ndarray, " n"]  # zero where no candidate can explain the series
+
+
+class _Stock(NamedTuple):
+    """Candidates, with the log of the prior mass that each stands for."""
+
+    points: Float[np.ndarray, "k dimensions"]
+    candidates: Candidates
+    log_prior: Float[np.ndarray, " k"]
+
+
+def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
+    """Weigh the candidates for every series of `panel`."""
+    order = np.random.default_rng(0).permutation(len(panel.values))
+    voters, rest = order[:VOTERS], order[VOTERS:]
+    rest = rest[np.lexsort((panel.ends[rest], panel.patterns[rest]))]
+    chunks = [voters, *(rest[start : start + VOTERS] for start in range(0, len(rest), VOTERS))]
+    stock, table = _search(space, panel, order[:SCOUTS], settings)
+
+    kinds = len(panel.powers)
+    log_prior = np.repeat(stock.log_prior, kinds)
+    prior = pooling.normalised(log_prior[None])[0] + likelihood.TINY
+    picks = np.empty((len(order), settings.kept), np.int64)
+    log_evidence, sizes, votes = np.empty(len(order)), np.empty(len(order)), None
+    for rows in track(chunks, "Weighing candidates"):
+        if len(order) > SCOUTS:
+            table = likelihood.table(space, panel, stock.candidates, rows)
+        logs, choices = table.reshape(len(rows), -1), np.maximum(panel.allowed[rows].sum(axis=1), 1)
+        log_evidence[rows] = _log_sum(logs + log_prior) - np.log(choices)
+        alone = pooling.normalised(_powers(panel, rows, settings) * logs + log_prior)
+        sizes[rows] = refinement.effective_sizes(alone.reshape(table.shape).sum(axis=2))
+        if votes is None:
+            weights = pooling.pooled(alone, prior, settings.pooling)
+            votes = weights.sum(axis=0)
+        else:
+            weights = pooling.informed(alone, prior, settings.pooling, votes)
+        picks[rows] = _resampled(weights.reshape(table.shape), settings.kept)
+
+    transforms, picked = np.divmod(picks, len(stock.points))
+    used, picked = np.unique(picked, return_inverse=True)
+    stock, choice = take(stock, used), Choice(picked, transforms)
+    recency = panel.recency(settings.memory)
+    states = filtering.states(space, panel, stock.candidates, choice, recency)
+    steps = np.take_along_axis(panel.borrowed_steps, transforms, axis=1)
+    shape, scale = likelihood.scale_prior(steps, stock.candidates.step_variance[picked])
+    shape = shape + (recency.sum(axis=1, keepdims=True) / 2 if space.scale_free else np.inf)
+    scale = scale + states.squares / 2
+    return Posterior(*stock[:2], choice, states, shape, scale, log_evidence, sizes)
+
+
+def _search(
+    space: Space, panel: Panel, scouts: np.ndarray, settings: Bank
+) -> tuple[_Stock, np.ndarray]:
+    """Find candidates that serve the scouts. Also returns their likelihoods, if they are everyone."""
+    points = lattice(settings.candidates if space.priors else 1, len(space.priors))
+    proposals: list[refinement.Proposal] = []
+    candidates, powers = space.candidates(points), _powers(panel, scouts, settings)
+    table = likelihood.table(space, panel, candidates, scouts)
+    rounds = _rounds(space, panel, scouts, settings)
+    for number in track(range(rounds + 1), "Searching for candidates"):
+        log_prior = refinement.log_prior_weights(points, proposals)
+        log_weights = log_prior + powers * table.max(axis=2)
+        weights = pooling.normalised(log_weights)
+        sizes = refinement.effective_sizes(weights)
+        collapsed = (sizes > 0) & (sizes < COLLAPSED)
+        if number == rounds or collapsed.mean() <= TOLERATED_SHARE:
+            break
+        added, sources = refinement.propose(
+            points, log_weights[collapsed], settings.candidates // 2
+        )
+        more = space.candidates(added)
+        table = np.concatenate([table, likelihood.table(space, panel, more, scouts)], axis=1)
+        points, candidates = np.concatenate([points, added]), concatenate([candidates, more])
+        proposals += sources
+    stock = _Stock(points, candidates, log_prior)
+    if len(scouts) < len(panel.values) and proposals:
+        demand = (1 - RESERVE) * weights.mean(axis=0) + RESERVE * np.exp(log_prior)
+        kept, chances = refinement.thinned(demand, settings.candidates)
+        stock = take(stock, kept)._replace(log_prior=log_prior[kept] - np.log(chances))
+    return stock, table
+
+
+def _powers(panel: Panel, rows: np.ndarray, settings: Bank) -> Float[np.ndarray, "rows 1"]:
+    return 1 / (1 + panel.counts[rows, None] / settings.trust)
+
+
+def _rounds(space: Space, panel: Panel, rows: np.ndarray, settings: Bank) -> int:
+    """How many rounds of refinement the work allows. Sizes decide, never the clock."""
+    if not (settings.refine and space.priors):
+        return 0
+    width = space.stride + space.states
+    columns = len(rows) * len(panel.powers) + 3 * width * len(np.unique(panel.patterns[rows]))
+    work = 3 * width * columns * panel.ends[rows].mean() * settings.candidates / 2
+    return int(np.clip(SPARE_WORK / work, FEWEST_ROUNDS, MOST_ROUNDS))
+
+
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    top = logs.max(axis=1)
+    return top - np.log(pooling.normalised(logs).max(axis=1) + likelihood.TINY)
+
+
+def _resampled(weights: Float[np.ndarray, "n k transforms"], count: int) -> np.ndarray:
+    """Systematic resampling, as flat indices with the transform first, so each gets its share."""
+    totals = np.cumsum(weights.swapaxes(1, 2).reshape(len(weights), -1), axis=1)
+    levels = (np.arange(count) + 0.5) / count
+    return np.stack([np.searchsorted(row, levels * row[-1]) for row in totals])

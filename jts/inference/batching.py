@@ -1,0 +1,37 @@
+"""Fixed batch shapes, so that a few compiled kernels serve every input."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def batches(items: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, int]]:
+    """`items` in batches of exactly `size`, each with how many are real and not repeats."""
+    for start in range(0, len(items), size):
+        real = items[start : start + size]
+        yield np.resize(real, size), len(real)
+
+
+def take(tree: T, index: np.ndarray | slice) -> T:
+    """Index the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def concatenate(trees: list[T]) -> T:
+    """Join trees along the leading axis of every leaf."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def groups(labels: np.ndarray) -> list[np.ndarray]:
+    """The positions of each distinct label, in their order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def power_of_two(least: float) -> int:
+    """The smallest power of two that is at least `least`."""
+    return 1 << max(int(np.ceil(least)) - 1, 0).bit_length()

@@ -1,0 +1,117 @@
+"""Candidates: points of a model's prior, lowered to the tables that the strided filter reads."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jts.blocks import binding, component
+from jts.blocks.base import Block
+from jts.blocks.priors import LogUniform
+from jts.blocks.transformed import Transformed
+from jts.inference.batching import batches, concatenate, take
+from jts.kernels import kalman, strided
+
+OVERALL_SCALE = "overall scale"
+LOWERED_AT_ONCE = 64
+# Above this many states, longer strides pay for their larger Cholesky factors.
+SMALL_STATE = 48
+
+
+class Candidates(NamedTuple):
+    """Each leaf has a leading axis of candidates."""
+
+    lifted: strided.Lifted
+    initial: kalman.Gaussian
+    step_variance: Float[np.ndarray, " k"]  # of the second value, given the first if that is open
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Space:
+    """The models that a sentence of the grammar allows, with its prior as the unit cube."""
+
+    model: Block  # completed, and without its `Transformed`
+    transforms: tuple[str, ...]
+    knee: float
+    priors: dict[str, object]
+    scale_free: bool
+    waves: tuple[component.Wave, ...]
+    states: int
+    open_level: bool
+
+    @staticmethod
+    def of(model: Block) -> "Space":
+        outer = model if isinstance(model, Transformed) else Transformed(model, ("none",))
+        model = binding.complete(outer.model)
+        survey, shape = binding.survey(model), binding.outline(model)
+        priors = dict(survey.priors)
+        if survey.relative and not survey.scale_free:
+            priors[OVERALL_SCALE] = None
+        states, open_level = len(shape.loading) + len(shape.waves), shape.level is not None
+        return Space(
+            model,
+            outer.transforms,
+            outer.knee,
+            priors,
+            survey.scale_free,
+            shape.waves,
+            states,
+            open_level,
+        )
+
+    def scaled_to(self, spreads: np.ndarray) -> "Space":
+        """Give an overall scale that cannot be integrated out a prior that covers `spreads`."""
+        if OVERALL_SCALE not in self.priors:
+            return self
+        prior = LogUniform(float(spreads.min()) / 100, float(spreads.max()) * 10)
+        return dataclasses.replace(self, priors={**self.priors, OVERALL_SCALE: prior})
+
+    @property
+    def stride(self) -> int:
+        return 32 if self.states <= SMALL_STATE else 64
+
+    def parameters(self, points: Float[np.ndarray, "k dimensions"]) -> dict[str, np.ndarray]:
+        """The value of each free parameter at each point of the unit cube."""
+        return {
+            name: np.asarray(prior.icdf(column), float)  # type: ignore[attr-defined]
+            for (name, prior), column in zip(self.priors.items(), points.T, strict=True)
+        }
+
+    def bound(self, points: Float[np.ndarray, "k dimensions"]) -> Block:
+        """The model with an array of k values in the place of each parameter."""
+        values = self.parameters(points)
+        model = binding.bind(self.model, lambda name, _: values[name], values.get(OVERALL_SCALE, 1))
+        return jax.tree.map(lambda leaf: np.broadcast_to(leaf, len(points)), model)
+
+    def candidates(self, points: Float[np.ndarray, "k dimensions"]) -> Candidates:
+        model = self.bound(points)
+        parts = [
+            take(jax.device_get(_lower(take(model, batch), self.stride)), slice(real))
+            for batch, real in batches(np.arange(len(points)), LOWERED_AT_ONCE)
+        ]
+        return concatenate(parts)
+
+    def design(self, clock: np.ndarray) -> np.ndarray:
+        return component.design(self.waves, clock)
+
+
+@functools.partial(jax.jit, static_argnames="stride")
+def _lower(models: Block, stride: int) -> Candidates:
+    def lower(model: Block) -> Candidates:
+        signal = model.lower()
+        initial, lifted = signal.initial, strided.lift(signal.dynamics, stride)
+        first, second = component.design(signal.waves, np.arange(2.0))
+        if signal.level is not None:
+            # Series are measured from their first value, where every wave's phase is zero.
+            loading = jnp.concatenate([signal.loading, first])
+            level = jnp.eye(len(loading))[signal.level]
+            initial = kalman.anchor(initial, level, loading, signal.noise)
+        loading = jnp.concatenate([lifted.loadings[1], second])
+        shocks = lifted.covariance[1, 1] + second**2 @ signal.drift
+        return Candidates(lifted, initial, loading @ initial.covariance @ loading + shocks)
+
+    return jax.vmap(lower)(models)

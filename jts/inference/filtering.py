@@ -1,0 +1,223 @@
+"""Run the strided filter over a panel: every candidate to score, the retained ones for states."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jts.inference.batching import batches, groups, power_of_two, take
+from jts.inference.candidates import Candidates, Space
+from jts.inference.panel import Panel
+from jts.kernels import strided
+from jts.reporting import track
+
+# Series that share their gaps are scored in tiles of one of these sizes. The covariance recursion
+# costs as much as some 40 series, so finer sizes would only add compilation.
+SMALL_TILE, LARGE_TILE = 8, 128
+# Numbers that one call works on: few enough to stay in cache, enough to hide the call's cost.
+WORKING_SET = 2**18
+SERIES_PER_ITEM = 8
+
+
+class Sums(NamedTuple):
+    """All that the likelihood needs of a series under a candidate."""
+
+    squares: Float[np.ndarray, "n k transforms"]  # of the standardised innovations
+    log_scales: Float[np.ndarray, "n k"]
+
+
+class Choice(NamedTuple):
+    """For each series, the candidates and transforms that it keeps."""
+
+    candidates: Int[np.ndarray, "n kept"]
+    transforms: Int[np.ndarray, "n kept"]
+
+
+class States(NamedTuple):
+    """Where each kept candidate stands at the step after its series' last row.
+
+    Covariances do not depend on the data, so series with the same gaps and length share them.
+    """
+
+    means: Float[np.ndarray, "n kept d"]
+    squares: Float[np.ndarray, "n kept"]  # weighted
+    shared: Int[np.ndarray, "n kept"]  # rows of the three tables below
+    covariances: Float[np.ndarray, "g d d"]
+    candidates: Int[np.ndarray, " g"]
+    series: Int[np.ndarray, " g"]  # one of those that share the row
+
+
+class Timeline(NamedTuple):
+    """What the series in one call have in common."""
+
+    design: Float[np.ndarray, "steps q"]
+    observed: np.ndarray
+    length: int
+    strides: int
+
+
+def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums:
+    """Score the series `rows` under every candidate."""
+    count, kinds = len(bank.initial.mean), len(panel.powers)
+    result = Sums(np.empty((len(rows), count, kinds)), np.empty((len(rows), count)))
+    steps, timeline_of = panel.padded_steps(space.stride), _timelines(space, panel)
+    longest_first = np.argsort(-panel.ends[rows], kind="stable")
+    tiles = [
+        tile
+        for group in groups(panel.patterns[rows[longest_first]])
+        for tile in batches(longest_first[group], _tile_size(len(group)))
+    ]
+    for tile, real in track(tiles, "Scoring candidates"):
+        members = rows[tile]
+        timeline = timeline_of(members[0], panel.ends[members[0]])
+        scored = panel.scored(members, steps)
+        y = jnp.asarray(panel.z(members, steps).reshape(-1, steps).T)
+        weights = jnp.asarray(np.repeat(scored, kinds, axis=0).T, y.dtype)
+        shared, size = jax.device_put(timeline), _at_once(space, y.shape[1])
+        calls = list(batches(np.arange(count), size))
+        parts = [
+            jax.device_get(_score(take(bank, batch), shared, y, weights))
+            for batch, _ in track(calls, "Scoring candidates")
+        ]
+        squares, log_scales = (np.concatenate(part)[:count] for part in zip(*parts, strict=True))
+        result.squares[tile[:real]] = squares.reshape(count, -1, kinds).swapaxes(0, 1)[:real]
+        totals = np.cumsum(log_scales, axis=1)[:, panel.ends[members[:real]] - 1]
+        result.log_scales[tile[:real]] = totals.T
+    return result
+
+
+def states(
+    space: Space, panel: Panel, bank: Candidates, choice: Choice, weights: np.ndarray
+) -> States:
+    """Filter each series to its last row under its kept candidates.
+
+    `weights` (n × steps) weigh the squared innovations, from which the overall scale is learned.
+    """
+    shape = choice.candidates.shape
+    means, squares = np.empty((*shape, space.states)), np.empty(shape)
+    shared, tables = np.empty(shape, np.int64), []
+    for call in _calls(space, panel, bank, choice, weights, ("means", "squares", "covariance")):
+        where, item, column = call.where, call.item, call.column
+        means[where] = call.swept["means"][item, :, column]
+        squares[where] = call.swept["squares"][item, column]
+        # A candidate's items are adjacent, and have the same covariance.
+        kept, first, table_row = np.unique(call.candidates, return_index=True, return_inverse=True)
+        shared[where] = (tables[-1][0] if tables else 0) + table_row[item]
+        end = (tables[-1][0] if tables else 0) + len(kept)
+        tables.append((end, call.swept["covariance"][first], kept, np.full(len(kept), call.series)))
+    _, *columns = zip(*tables, strict=True)
+    return States(means, squares, shared, *map(np.concatenate, columns))
+
+
+def predictions(
+    space: Space, panel: Panel, bank: Candidates, choice: Choice
+) -> Iterator[tuple[tuple[np.ndarray, np.ndarray], np.ndarray]]:
+    """Batches of (series, slots), each with its transformed one-step predictions."""
+    width = panel.values.shape[1]
+    for call in _calls(space, panel, bank, choice, panel.observed, ("predictions",)):
+        yield call.where, call.swept["predictions"][call.item, :width, call.column]
+
+
+class _Call(NamedTuple):
+    """One batch of items. An item is a candidate with a few series that keep it."""
+
+    where: tuple[np.ndarray, np.ndarray]  # the series and slots served
+    item: np.ndarray  # ...and where each lies in `swept`
+    column: np.ndarray
+    candidates: np.ndarray
+    series: int
+    swept: dict[str, np.ndarray]
+
+
+def _calls(
+    space: Space,
+    panel: Panel,
+    bank: Candidates,
+    choice: Choice,
+    weights: np.ndarray,
+    outputs: tuple[str, ...],
+) -> Iterator[_Call]:
+    steps, timeline_of = panel.padded_steps(space.stride), _timelines(space, panel)
+    size = min(_at_once(space, SERIES_PER_ITEM), 32)
+    span = panel.lengths.max() + 1
+    histories = groups((panel.patterns * span + panel.lengths) * span + panel.ends)
+    for rows in track(histories, "Filtering"):
+        timeline = timeline_of(rows[0], panel.lengths[rows[0]])
+        shared = jax.device_put(timeline)
+        z = panel.z(rows, steps)
+        weighted = np.pad(weights[rows], [(0, 0), (0, steps - weights.shape[1])]).astype(float)
+        # Slots that repeat a candidate and transform are filtered once.
+        member, slot = np.indices(choice.candidates[rows].shape).reshape(2, -1)
+        codes = choice.candidates[rows].ravel() * z.shape[1] + choice.transforms[rows].ravel()
+        pairs, pair_of_slot = np.unique(codes * len(rows) + member, return_inverse=True)
+        code, pair_member = np.divmod(pairs, len(rows))
+        candidate, transform = np.divmod(code, z.shape[1])
+        column = (np.arange(len(pairs)) - np.searchsorted(candidate, candidate)) % SERIES_PER_ITEM
+        item = np.cumsum(column == 0) - 1
+        for slots in track(groups(item[pair_of_slot] // size), "Filtering"):
+            pair = pair_of_slot[slots]
+            own = slice(pair.min(), pair.max() + 1)
+            local = item[own] % size
+            y, w = np.zeros((2, size, steps, SERIES_PER_ITEM))
+            y[local, :, column[own]] = z[pair_member[own], transform[own]]
+            w[local, :, column[own]] = weighted[pair_member[own]]
+            candidates = candidate[own][column[own] == 0]
+            swept = _settle(take(bank, np.resize(candidates, size)), shared, y, w, outputs)
+            yield _Call(
+                (rows[member[slots]], slot[slots]),
+                item[pair] % size,
+                column[pair],
+                candidates,
+                rows[0],
+                jax.device_get(swept),
+            )
+
+
+def _timelines(space: Space, panel: Panel) -> Callable[[int, int], Timeline]:
+    steps = panel.padded_steps(space.stride)
+
+    @functools.lru_cache(maxsize=1)
+    def design(phase: int) -> np.ndarray:
+        return space.design(np.resize(panel.clock[phase:] - panel.clock[phase], steps))
+
+    def timeline(row: int, length: int) -> Timeline:
+        observed = panel.scored(np.array([row]), steps)[0]
+        strides = -(-int(length) // space.stride)
+        return Timeline(design(panel.phases[row]), observed, int(length), strides)
+
+    return timeline
+
+
+def _tile_size(series: int) -> int:
+    return SMALL_TILE if series <= 4 * SMALL_TILE else LARGE_TILE
+
+
+def _at_once(space: Space, columns: int) -> int:
+    """How many candidates one call takes."""
+    width = space.stride + space.states
+    return min(power_of_two(WORKING_SET / (width * (width + columns))), 64)
+
+
+def _sweep(candidate: Candidates, timeline: Timeline, y: Array, weights: Array) -> strided.Swept:
+    design, observed, length, strides = timeline
+    return strided.sweep(
+        candidate.lifted, candidate.initial, design, observed, length, y, weights, strides
+    )
+
+
+@jax.jit
+def _score(bank: Candidates, timeline: Timeline, y: Array, weights: Array) -> tuple[Array, Array]:
+    swept = jax.vmap(_sweep, (0, None, None, None))(bank, timeline, y, weights)
+    return swept.squares, swept.log_scales
+
+
+@functools.partial(jax.jit, static_argnames="outputs")
+def _settle(
+    bank: Candidates, timeline: Timeline, y: Array, weights: Array, outputs: tuple[str, ...]
+) -> dict[str, Array]:
+    swept = jax.vmap(_sweep, (0, None, 0, 0))(bank, timeline, y, weights)
+    return {name: getattr(swept, name) for name in outputs}

@@ -1,0 +1,168 @@
+"""Series laid out for the bank: each starts at its first value, under each transform."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from jts.inference.batching import power_of_two
+from jts.kernels import transforms
+
+# With zeros, the square root and the log are taken of y plus this share of its mean.
+ZERO_SHIFT = 0.25
+# A series of up to this many values cannot tell its own scale, and borrows the panel's.
+SHORT = 6
+# With nobody to borrow from, a step is expected to be this share of the level.
+LONE_STEP = 0.25
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Panel:
+    """n series whose first value is present. NaN is a gap, and pads each past its length.
+
+    A series' step t falls at `clock[phase + t]`, which counts steps as the local clock does.
+    """
+
+    values: Float[np.ndarray, "n steps"]
+    lengths: Int[np.ndarray, " n"]
+    phases: Int[np.ndarray, " n"]
+    clock: Float[np.ndarray, " times"]
+    powers: tuple[float, ...]
+    knee: float  # as in `Transformed`
+    from_first: bool  # values are measured from the first, which then is not scored
+    standardised: bool
+
+    @functools.cached_property
+    def observed(self) -> Bool[np.ndarray, "n steps"]:
+        return ~np.isnan(self.values)
+
+    @functools.cached_property
+    def counts(self) -> Int[np.ndarray, " n"]:
+        """How many values the likelihood scores."""
+        return self.observed.sum(axis=1) - self.from_first
+
+    @functools.cached_property
+    def ends(self) -> Int[np.ndarray, " n"]:
+        """The step after each series' last value."""
+        return self.values.shape[1] - np.argmax(self.observed[:, ::-1], axis=1)
+
+    @functools.cached_property
+    def patterns(self) -> Int[np.ndarray, " n"]:
+        """Equal for series that have the same gaps and jumps of the clock, whatever their length."""
+        gappy = np.flatnonzero(self.observed.sum(axis=1) < self.ends)
+        gaps = [np.flatnonzero(~self.observed[i, : self.ends[i]]).tobytes() for i in gappy]
+        codes = np.zeros(len(self.values), np.int64)
+        codes[gappy] = 1 + pd.factorize(np.array(gaps, object))[0]
+        jumps = (np.diff(self.clock) != 1).any()
+        return codes * (self.phases.max() + 1) + self.phases * jumps
+
+    @functools.cached_property
+    def shifts(self) -> Float[np.ndarray, " n"]:
+        has_zero = np.nanmin(self.values, axis=1) == 0
+        return np.where(has_zero, ZERO_SHIFT * np.nanmean(self.values, axis=1), 0.0)
+
+    @functools.cached_property
+    def allowed(self) -> Bool[np.ndarray, "n transforms"]:
+        positive = np.nanmin(self.values, axis=1) + self.shifts > 0
+        return positive[:, None] | (np.array(self.powers) == 1)
+
+    @functools.cached_property
+    def origins(self) -> Float[np.ndarray, "n transforms"]:
+        """The value that each transform maps to zero."""
+        if self.from_first:
+            return np.repeat(self.values[:, :1], len(self.powers), axis=1)
+        powers = np.array(self.powers)
+        return np.where(powers == 1, 0.0, (powers == 0) - self.shifts[:, None])
+
+    @functools.cached_property
+    def references(self) -> Float[np.ndarray, "n transforms"]:
+        """The origins, shifted as the transforms take them."""
+        return np.where(self.allowed, np.maximum(self.origins + self.shifts[:, None], 0), 1.0)
+
+    @functools.cached_property
+    def spreads(self) -> Float[np.ndarray, "n transforms"]:
+        """The mean distance of the transformed values from zero; 1 where that is none."""
+        spreads = np.nanmean(abs(self._transformed(self.values, slice(None))), axis=2)
+        return np.where(spreads > 0, spreads, 1.0)
+
+    @functools.cached_property
+    def units(self) -> Float[np.ndarray, "n transforms"]:
+        return self.spreads if self.standardised else np.ones_like(self.spreads)
+
+    @functools.cached_property
+    def knees(self) -> Float[np.ndarray, "n transforms"]:
+        highest = self.knee * (np.nanmax(self.values, axis=1) + self.shifts) - self.shifts
+        return self._transformed(highest[:, None], slice(None))[..., 0]
+
+    @functools.cached_property
+    def borrowed_steps(self) -> Float[np.ndarray, "n transforms"]:
+        """The step that each short series is expected to take, in its units; zero for the others.
+
+        As a share of the level, it is the upper quartile of the others' typical steps.
+        """
+        short = self.counts + self.from_first <= SHORT
+        if not short.any():
+            return np.zeros(self.allowed.shape)
+        levels, others = np.nanmean(abs(self.values), axis=1), self.values[~short]
+        changes = np.diff(others, axis=1) if self.from_first else others
+        counts = np.maximum(np.isfinite(changes).sum(axis=1), 1)
+        steps = np.sqrt(np.nansum(changes**2, axis=1) / counts)
+        share, usual, lenders = LONE_STEP, 1.0 * (levels == 0), steps > 0
+        if lenders.any():
+            share = np.quantile(steps[lenders] / levels[~short][lenders], 0.75)
+            # Around zero, a level says nothing about the size of steps.
+            usual = np.median(steps[lenders]) * ((levels == 0) | (np.nanmin(self.values) < 0))
+        slopes = np.exp(self.log_slopes(levels[:, None])[..., 0])
+        return np.where(short, np.maximum(share * levels, usual), 0)[:, None] * slopes
+
+    def log_slopes(self, values: Float[np.ndarray, "n m"]) -> Float[np.ndarray, "n transforms m"]:
+        """log dz/dy at `values`, where z is transformed and in its units."""
+        shifted = values + self.shifts[:, None]
+        shifted = np.where(shifted > 0, shifted, 1.0)
+        slopes = np.stack([transforms.log_slope(power, shifted) for power in self.powers], axis=1)
+        return slopes - np.log(self.units)[..., None]
+
+    @functools.cached_property
+    def log_jacobians(self) -> Float[np.ndarray, "n transforms"]:
+        scored = self.scored(slice(None), self.values.shape[1])
+        total = np.sum(self.log_slopes(self.values), axis=2, where=scored[:, None, :])
+        return np.where(self.allowed, total, -np.inf)
+
+    def scored(self, rows: np.ndarray | slice, steps: int) -> Bool[np.ndarray, "rows steps"]:
+        """Which of the first `steps` steps count in the likelihood."""
+        scored = _fitted(self.observed[rows], steps)
+        scored[:, 0] = not self.from_first
+        return scored
+
+    def recency(self, memory: float) -> Float[np.ndarray, "n steps"]:
+        """Weights of the scored values that fade by 1/memory with each later one."""
+        scored = self.scored(slice(None), self.values.shape[1])
+        later = self.counts[:, None] - np.cumsum(scored, axis=1)
+        return scored * (1 - 1 / memory) ** later
+
+    def z(self, rows: np.ndarray, steps: int) -> Float[np.ndarray, "rows transforms steps"]:
+        """The first `steps` transformed values in their units, with zeros in the gaps."""
+        z = self._transformed(self.values[rows, :steps], rows) / self.units[rows, :, None]
+        return _fitted(np.where(np.isnan(z), 0.0, z), steps)
+
+    def padded_steps(self, stride: int) -> int:
+        return max(power_of_two(self.lengths.max()), 4 * stride)
+
+    def _transformed(self, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        changes = values[:, None, :] - self.origins[rows, :, None]
+        changes = np.where(self.allowed[rows, :, None], changes, 0.0)
+        references = self.references[rows, :, None]
+        parts = [
+            transforms.forward(power, changes[:, i], references[:, i])
+            for i, power in enumerate(self.powers)
+        ]
+        return np.stack(parts, axis=1)
+
+
+def _fitted(array: np.ndarray, steps: int) -> np.ndarray:
+    """A copy whose last axis is cut, or padded with zeros, to `steps`."""
+    fitted = np.zeros((*array.shape[:-1], steps), array.dtype)
+    fitted[..., : array.shape[-1]] = array[..., :steps]
+    return fitted

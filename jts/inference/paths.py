@@ -1,0 +1,182 @@
+"""Joint sample paths from a posterior, a bounded number of series at a time.
+
+A path continues the filter with simulated innovations, so it takes one normal draw per step
+whatever the size of the state. Paths come in mirrored pairs, which steadies means and medians.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jts.inference.bank import Posterior
+from jts.inference.batching import batches, concatenate, groups, power_of_two, take
+from jts.inference.candidates import Space
+from jts.inference.panel import Panel
+from jts.kernels import strided, transforms
+from jts.reporting import track
+
+# Numbers that one call draws or reads, and that the plans held at one time may take.
+CALL_SIZE = 2**20
+PLANS_SIZE = 2**25
+
+
+class Plan(NamedTuple):
+    """The strides that cover the horizon, for one candidate and covariance."""
+
+    loadings: Float[Array, "strides stride d"]
+    root: Float[Array, "strides stride stride"]
+    transition: Float[Array, "strides p p"]
+    gains: Float[Array, "strides d stride"]
+
+
+class Scaling(NamedTuple):
+    """How each kept candidate's units turn into the data's."""
+
+    power: Float[np.ndarray, "n kept"]
+    unit: Float[np.ndarray, "n kept"]
+    origin: Float[np.ndarray, "n kept"]
+    reference: Float[np.ndarray, "n kept"]
+    knee: Float[np.ndarray, "n kept"]
+
+    @staticmethod
+    def of(panel: Panel, kinds: np.ndarray) -> "Scaling":
+        tables = (panel.units, panel.origins, panel.references, panel.knees)
+        powers = np.array(panel.powers)[kinds]
+        return Scaling(powers, *(np.take_along_axis(table, kinds, axis=1) for table in tables))
+
+    def restore(self, z: Any) -> Any:
+        """Data from z, whose leading axes are those of the fields."""
+        power, unit, origin, reference, knee = (
+            field.reshape(field.shape + (1,) * (z.ndim - field.ndim)) for field in self
+        )
+        return origin + transforms.backward(power, z * unit, reference, knee)
+
+
+def sample(
+    key: PRNGKeyArray,
+    space: Space,
+    panel: Panel,
+    posterior: Posterior,
+    clock: Float[np.ndarray, " times"],
+    streams: np.ndarray,
+    wanted: np.ndarray,
+    horizon: int,
+    draws: int,
+) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "rows horizon draws"]]]:
+    """Batches of the `wanted` series with their paths. `clock` extends the panel's over the horizon.
+
+    Each series draws from a random stream of its own, named by a row of uint32 in `streams`.
+    """
+    states, kept = posterior.states, posterior.shape.shape[1]
+    strides = -(-horizon // space.stride)
+    size = -(-horizon // strides)
+    pairs = -(-draws // (2 * kept))
+    plan_size = strides * size * (size + 2 * space.states)
+    at_once = power_of_two(CALL_SIZE / (kept * (2 * pairs * horizon + plan_size)))
+    at_once = min(at_once, power_of_two(len(panel.values)), 64)
+    scaling = Scaling.of(panel, posterior.choice.transforms)
+    seed = np.asarray(jax.random.key_data(key)).tolist()
+
+    sections = -(-len(np.unique(states.shared[wanted])) * plan_size // PLANS_SIZE)
+    if sections > 1:
+        # Every section may need most of the plans, so only few series to each bounds memory.
+        sections = -(-len(wanted) // max(PLANS_SIZE // (plan_size * kept), 1))
+    for section in track(np.array_split(wanted, sections), "Drawing paths"):
+        needed, rows_of_plans = np.unique(states.shared[section], return_inverse=True)
+        plans = _plans(space, panel, posterior, clock, needed, strides, size)
+        for batch, real in track(list(batches(np.arange(len(section)), at_once)), "Drawing paths"):
+            rows = section[batch]
+            generators = [np.random.default_rng([*seed, *streams[row]]) for row in rows]
+            sigmas = np.stack([
+                _sigmas(rng, posterior.shape[row], posterior.scale[row], pairs)
+                for rng, row in zip(generators, rows, strict=True)
+            ])  # fmt: skip
+            # Shuffled, or the draws of different series would share their candidates' order.
+            orders = np.stack([rng.permutation(2 * pairs * kept)[:draws] for rng in generators])
+            keys = np.stack([rng.integers(2**32, size=2, dtype=np.uint32) for rng in generators])
+            inputs = (take(plans, rows_of_plans[batch]), states.means[rows], take(scaling, rows))
+            paths = _draw(keys, *inputs, sigmas, orders, horizon)
+            yield rows[:real], np.asarray(paths)[:real]
+
+
+def _sigmas(
+    rng: np.random.Generator, shape: np.ndarray, scale: np.ndarray, count: int
+) -> np.ndarray:
+    if np.isinf(shape).all():
+        return np.ones((len(shape), count))
+    return np.sqrt(scale[:, None] / rng.standard_gamma(shape[:, None], (len(shape), count)))
+
+
+def _plans(
+    space: Space,
+    panel: Panel,
+    posterior: Posterior,
+    clock: np.ndarray,
+    needed: np.ndarray,
+    strides: int,
+    size: int,
+) -> Plan:
+    states = posterior.states
+    at_once = min(power_of_two(2**17 / (size + space.states) ** 2), 64)
+    series = states.series[needed]
+    starts = panel.phases[series] * (panel.lengths.max() + 1) + panel.lengths[series]
+    parts, order = [], []
+    for group in groups(starts):
+        phase, length = panel.phases[series[group[0]]], panel.lengths[series[group[0]]]
+        times = np.resize(clock[phase + length :] - clock[phase], strides * size)
+        design = space.design(times).reshape(strides, size, -1)
+        for batch, real in batches(needed[group], at_once):
+            lifted = take(posterior.candidates.lifted, states.candidates[batch])
+            plan = jax.device_get(_plan(lifted, states.covariances[batch], design))
+            parts.append(take(plan, slice(real)))
+        order.append(group)
+    return take(concatenate(parts), np.argsort(np.concatenate(order)))
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(0, 0, None))
+def _plan(model: strided.Lifted, covariance: Array, designs: Array) -> Plan:
+    def step(covariance: Array, design: Array) -> tuple[Array, Plan]:
+        observed = jnp.ones(len(design), bool)
+        covariance, block = strided.stride(model, covariance, design, observed, len(design))
+        return covariance, Plan(block.loadings, block.root, block.transition, block.gains)
+
+    return jax.lax.scan(step, covariance, designs)[1]
+
+
+@functools.partial(jax.jit, static_argnames="horizon")
+def _draw(
+    keys: Array,
+    plans: Plan,
+    means: Array,
+    scaling: Scaling,
+    sigmas: Array,
+    orders: Array,
+    horizon: int,
+) -> Array:
+    def candidate(plan: Plan, mean: Array, innovations: Array) -> Array:
+        def step(states: Array, inputs: tuple[Plan, Array]) -> tuple[Array, Array]:
+            block, e = inputs
+            y = block.loadings @ states + block.root @ e
+            return strided.advance(block.transition, states) + block.gains @ e, y
+
+        # The first column carries the mean, and the others the deviations from it.
+        start = jnp.pad(mean[:, None], [(0, 0), (0, innovations.shape[2])])
+        _, y = jax.lax.scan(step, start, (plan, jnp.pad(innovations, [(0, 0), (0, 0), (1, 0)])))
+        y = y.reshape(-1, y.shape[2])[:horizon]
+        return jnp.concatenate([y[:, :1] + y[:, 1:], y[:, :1] - y[:, 1:]], axis=1)
+
+    def series(
+        key: Array, plans: Plan, means: Array, scaling: Scaling, sigmas: Array, order: Array
+    ) -> Array:
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        normals = jax.random.normal(key, (*plans.root.shape[:3], sigmas.shape[1]), jnp.float32)
+        z = jax.vmap(candidate)(plans, means, normals * sigmas[:, None, None, :])
+        return scaling.restore(z).swapaxes(0, 1).reshape(horizon, -1)[:, order]
+
+    return jax.vmap(series)(keys, plans, means, scaling, sigmas, orders)

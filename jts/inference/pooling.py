@@ -1,0 +1,46 @@
+"""The panel's own prior over candidates, learned from its table of likelihoods."""
+
+import numpy as np
+from jaxtyping import Float
+
+ROUNDS = 8
+# Log weights this far below a row's best count as zero, which also spares slow subnormal numbers.
+NEGLIGIBLE = -60.0
+
+
+def normalised(log_weights: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "n k"]:
+    """Rows that sum to one. A row with no finite entry is all zeros."""
+    top = np.max(log_weights, axis=1, keepdims=True)
+    below = log_weights - np.where(np.isfinite(top), top, 0)
+    return shares(np.exp(below, out=np.zeros_like(below), where=below > NEGLIGIBLE))
+
+
+def shares(weights: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "n k"]:
+    """Each row over its sum, or zeros."""
+    totals = weights.sum(axis=1, keepdims=True)
+    return weights / np.where(totals > 0, totals, 1)
+
+
+def pooled(
+    alone: Float[np.ndarray, "n k"], prior: Float[np.ndarray, " k"], strength: float
+) -> Float[np.ndarray, "n k"]:
+    """Posterior weights when series draw their candidates from one unknown distribution.
+
+    `alone` holds the weights under `prior`. The shared distribution has a Dirichlet prior worth
+    `strength` series. Each series is weighed against the votes of the others and not its own, which
+    would only confirm it (collapsed variational Bayes, Asuncion et al. 2009).
+    """
+    weights = alone
+    for _ in range(ROUNDS):
+        weights = informed(alone, prior, strength, weights.sum(axis=0) - weights)
+    return weights
+
+
+def informed(
+    alone: Float[np.ndarray, "n k"],
+    prior: Float[np.ndarray, " k"],
+    strength: float,
+    votes: Float[np.ndarray, "*n k"],
+) -> Float[np.ndarray, "n k"]:
+    """The weights `alone`, had their prior also counted `votes` from other series."""
+    return shares(alone * (1 + np.maximum(votes, 0) / (strength * prior)))

@@ -1,0 +1,1 @@
+"""What users do: fit and forecast."""
