@@ -1,0 +1,3 @@
+from jts.edges.cli import main
+
+main()

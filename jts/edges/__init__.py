@@ -1,0 +1,1 @@
+"""Where jts meets files, plots and the terminal."""

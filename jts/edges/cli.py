@@ -1,0 +1,137 @@
+"""The `jts` command. It imports JAX and pandas only once it has work to do."""
+
+import dataclasses
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+import jts
+from jts.errors import InputError
+from jts.reporting import log, printable
+
+app = App(
+    name="jts",
+    help="Bayesian forecasts of many related time series.",
+    version=jts.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+)
+
+
+@Parameter(name="*", group="Reading the table (inferred where it is clear)")
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """
+    Attributes:
+        time: The time column, or those that make it up: year,month.
+        value: The value column, or in a wide table the columns to keep.
+        keys: The columns that tell the series apart: state,store.
+        step: Such as month or "15 minutes".
+        timezone: The zone of local times, such as Europe/Berlin.
+        time_unit: The times are Unix times in this unit.
+        date_order: Whether 01/02/03 has the day, the month or the year first.
+        decimal: The decimal mark.
+        duplicates: Combine rows of one series and time.
+        absent: What a time with no row means.
+        sheet: The sheet of a workbook.
+    """
+
+    time: str | None = None
+    value: str | None = None
+    keys: str | None = None
+    step: str | None = None
+    timezone: str | None = None
+    time_unit: Literal["d", "s", "ms", "us", "ns"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    duplicates: Literal["sum", "mean", "last"] | None = None
+    absent: Literal["missing", "zero"] | None = None
+    sheet: str | None = None
+
+
+@app.command
+def forecast(
+    data: Path,
+    /,
+    *,
+    horizon: int,
+    reading: Annotated[Reading, Parameter(show=True)] = Reading(),  # noqa: B008
+    season: str | None = None,
+    allow_negative: bool = False,
+    quantiles: str = "0.1,0.5,0.9",
+    draws: int = 1024,
+    seed: int = 0,
+    out: Path | None = None,
+    plot: Path | None = None,
+    summary: Path | None = None,
+) -> None:
+    """Forecast every series of a table with the automatic model.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        horizon: How many steps to forecast.
+        season: Periods in steps, such as 24,168, or none. By default, the calendar's.
+        allow_negative: Let series that were never negative be forecast below zero.
+        quantiles: The quantiles to give beside the mean.
+        draws: Sample paths for each series.
+        seed: The same seed gives the same result.
+        out: Write the forecast to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
+        plot: Draw a fan chart in this .png, .svg or .pdf file.
+        summary: Write each series' transform, components and status to this table.
+    """
+    periods = None if season is None else [] if season == "none" else _numbers("--season", season)
+    levels = _numbers("--quantiles", quantiles)
+    from jts.edges import commands
+
+    commands.forecast(
+        data,
+        vars(reading),
+        horizon,
+        periods,
+        allow_negative,
+        levels,
+        draws,
+        seed,
+        out,
+        plot,
+        summary,
+    )
+
+
+def _numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{option} takes numbers with commas between them, not {text!r}."
+        ) from None
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "Warning: " * (record.levelno == logging.WARNING) + printable(record.getMessage())
+
+
+def main() -> None:
+    """Run the command line. Trouble with the input ends in one message and the status 1."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Plain())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except InputError as error:
+        sys.exit(f"Error: {printable(str(error))}")
+    except OSError as error:
+        sys.exit(printable(f"Error: {error.filename or 'a file'}: {error.strerror or error}."))
+    except MemoryError:
+        sys.exit("Error: there is not enough memory. Split the table, or ask for fewer draws.")
+    finally:
+        log.removeHandler(handler)
