@@ -4,13 +4,12 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jts import blocks
+    from jts import blocks, conjugate, kalman, running, synthetic
     from jts.edges.plots import plot
     from jts.edges.reading import read
     from jts.edges.writing import write
     from jts.errors import InputError
     from jts.inference.bank import Bank
-    from jts.kernels import kalman
     from jts.series.calendar import Step
     from jts.series.timeseries import TimeSeries
     from jts.verbs.fit import Fit, fit
@@ -27,11 +26,14 @@ _HOMES = {
     "Step": "jts.series.calendar:Step",
     "TimeSeries": "jts.series.timeseries:TimeSeries",
     "blocks": "jts.blocks",
+    "conjugate": "jts.conjugate",
     "fit": "jts.verbs.fit:fit",
     "forecast": "jts.verbs.forecast:forecast",
-    "kalman": "jts.kernels.kalman",
+    "kalman": "jts.kalman",
     "plot": "jts.edges.plots:plot",
     "read": "jts.edges.reading:read",
+    "running": "jts.running",
+    "synthetic": "jts.synthetic",
     "write": "jts.edges.writing:write",
 }
 
@@ -43,11 +45,14 @@ __all__ = [
     "Step",
     "TimeSeries",
     "blocks",
+    "conjugate",
     "fit",
     "forecast",
     "kalman",
     "plot",
     "read",
+    "running",
+    "synthetic",
     "write",
 ]
 

@@ -2,6 +2,7 @@
 
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block, Role, parameter
+from jts.blocks.binding import state_space
 from jts.blocks.component import Component
 from jts.blocks.linear import (
     AR1,
@@ -37,4 +38,5 @@ __all__ = [
     "Zero",
     "automatic",
     "parameter",
+    "state_space",
 ]

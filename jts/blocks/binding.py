@@ -13,6 +13,9 @@ from jts.blocks.component import Component
 from jts.blocks.linear import Intercept, Maybe, Noise, Zero
 from jts.blocks.priors import Normal, Relative
 from jts.errors import InputError
+from jts.kernels.kalman import StateSpace
+from jts.kernels.precision import precise
+from jts.reporting import listing
 
 # Gives the values of one parameter, from its name and its prior.
 Sampler = Callable[[str, Any], Any]
@@ -49,6 +52,18 @@ def survey(model: Block) -> Survey:
 def bind(model: Block, sample: Sampler, overall_scale: Any = 1.0) -> Block:
     """`model` with its free parameters taken from `sample`, all in the data's units."""
     return _Binder(sample, overall_scale).block(model, "")
+
+
+def state_space(model: Block) -> StateSpace:
+    """A model whose parameters are all numbers, for the kernels in `jts.kalman`.
+
+    Nothing is implied: it has only the noise and the level that it states.
+    """
+    found = survey(model)
+    if found.priors or found.relative:
+        what = listing(found.priors) or "every scale, level and slope"
+        raise InputError(f"Give {what} as a number in the data's units.")
+    return precise(lambda bound: _lower(bound).state_space())(bind(model, lambda name, prior: 0))
 
 
 def outline(model: Block) -> Component:

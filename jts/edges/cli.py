@@ -1,6 +1,7 @@
 """The `jts` command. It imports JAX and pandas only once it has work to do."""
 
 import dataclasses
+import gc
 import logging
 import os
 import sys
@@ -122,6 +123,8 @@ def main() -> None:
     handler.setFormatter(_Plain())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    # Importing JAX and pandas makes a million objects, none of them garbage.
+    gc.set_threshold(200_000)
     try:
         app()
     except BrokenPipeError:
@@ -135,3 +138,4 @@ def main() -> None:
         sys.exit("Error: there is not enough memory. Split the table, or ask for fewer draws.")
     finally:
         log.removeHandler(handler)
+        gc.freeze()

@@ -59,7 +59,7 @@ def forecast(
     if plot:
         jts.plot(result, plot)
     if not out:
-        _show(frame)
+        show(frame)
 
 
 def _check_outputs(data: Path, outputs: list[tuple[Path | None, Collection[str]]]) -> None:
@@ -84,7 +84,7 @@ def _cache_compilation() -> None:
             jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
-def _show(frame: pd.DataFrame) -> None:
+def show(frame: pd.DataFrame) -> None:
     if not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         write_text(frame, sys.stdout)

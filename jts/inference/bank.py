@@ -31,7 +31,7 @@ COLLAPSED = 32
 # its rounds: as many, within bounds, as fit in this many floating-point operations.
 TOLERATED_SHARE = 0.2
 SPARE_WORK = 2e10
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 16
+FEWEST_ROUNDS, MOST_ROUNDS = 4, 16
 # The share of a large panel's candidates that follows the prior, for series unlike the scouts.
 RESERVE = 0.25
 
@@ -164,6 +164,8 @@ def _rounds(space: Space, panel: Panel, rows: np.ndarray, settings: Bank) -> int
     """How many rounds of refinement the work allows. Sizes decide, never the clock."""
     if not (settings.refine and space.priors):
         return 0
+    if len(rows) < len(panel.values):
+        return FEWEST_ROUNDS  # the bank is thinned afterwards, so more would be lost
     width = space.stride + space.states
     columns = len(rows) * len(panel.powers) + 3 * width * len(np.unique(panel.patterns[rows]))
     work = 3 * width * columns * panel.ends[rows].mean() * settings.candidates / 2

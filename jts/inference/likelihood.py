@@ -17,7 +17,7 @@ TINY = 1e-300
 def scale_prior(steps: np.ndarray, step_variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse-gamma shape and scale of σ². With no borrowed step both are 0: p(σ) ∝ 1/σ."""
     shape = np.where(steps > 0, BORROWED_COUNT / 2, 0.0)
-    return shape, shape * steps**2 / step_variance
+    return shape, shape * steps**2 / (step_variance + TINY)
 
 
 def table(

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jts.kernels import linalg
 from jts.kernels.precision import precise
 
 
@@ -118,8 +119,8 @@ def simulate(key: PRNGKeyArray, model: StateSpace, steps: int) -> Simulated:
     state_key, noise_key = jax.random.split(key)
     dtype = model.transition.dtype
     normals = jax.random.normal(state_key, (steps + 1, len(model.transition)), dtype)
-    first = model.initial.mean + _root(model.initial.covariance) @ normals[0]
-    shocks = normals[1:] @ _root(model.disturbance).T
+    first = model.initial.mean + linalg.root(model.initial.covariance) @ normals[0]
+    shocks = normals[1:] @ linalg.root(model.disturbance).T
     _, states = jax.lax.scan(lambda x, shock: (model.transition @ x + shock, x), first, shocks)
     loadings, noise = _per_step(model, steps)
     errors = jnp.sqrt(noise) * jax.random.normal(noise_key, (steps,), dtype)
@@ -166,9 +167,3 @@ def _surprise(value: Array, mean: Array, variance: Array) -> tuple[Array, Array]
     missing = jnp.isnan(value)
     error = jnp.where(missing, mean, value) - mean
     return error, jnp.where(missing, 0, 1 / jnp.where(missing, 1, variance))
-
-
-def _root(covariance: Array) -> Array:
-    """A square root that, unlike Cholesky's, exists for singular matrices."""
-    values, vectors = jnp.linalg.eigh(covariance)
-    return vectors * jnp.sqrt(jnp.maximum(values, 0))[None, :]

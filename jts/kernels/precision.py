@@ -24,6 +24,10 @@ def eagerly() -> Iterator[None]:
         yield
 
 
+def is_traced(tree: object) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def precise(function: Callable[P, R]) -> Callable[P, R]:
     """Called eagerly, `function` may use float64 and returns NumPy leaves.
 
@@ -33,8 +37,7 @@ def precise(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs)))
-        if traced:
+        if is_traced((args, kwargs)):
             return function(*args, **kwargs)
         with eagerly():
             return jax.tree.map(np.asarray, function(*args, **kwargs))

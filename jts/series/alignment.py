@@ -84,10 +84,7 @@ def resample(
 
 def binning(calendar: Calendar, step: Step, origin: int | None) -> Calendar:
     """The calendar of bins of `step`. Months begin on their first day, or on `origin`'s."""
-    if (step.unit == "integer") == calendar.dated:
-        raise InputError(
-            f"A step of {step} does not suit {'dates' if calendar.dated else 'integers'}."
-        )
+    calendar.require_suits(step)
     if step.unit == "month" and step.anchor is None:
         day = 1 if origin is None else calendar.index(np.array([origin]))[0].day
         step = dataclasses.replace(step, anchor=day)

@@ -91,6 +91,17 @@ class Step:
             f" {', '.join(NAMED_STEPS)}."
         )
 
+    @property
+    def ticks(self) -> float:
+        """The length in ticks, on average for months and business days."""
+        return self.count * {"month": YEAR_DAYS / 12 * DAY, "business day": 7 / 5 * DAY}.get(
+            self.unit, 1
+        )
+
+    @property
+    def seconds(self) -> float:
+        return self.ticks / SECOND
+
     def __str__(self) -> str:
         family = {"clock", "elapsed"} if self.unit == "clock" else {self.unit}
         for name, (unit, size) in NAMED_STEPS.items():
@@ -187,14 +198,12 @@ class Calendar:
             days = anchored(_months(wall) + shift, anchor)
         return self.from_wall(days.astype(np.int64) * DAY + wall % DAY)
 
-    @property
-    def seconds(self) -> float:
-        """The length of the step, on average for months and business days."""
-        step = self.even_step
-        days = {"month": YEAR_DAYS / 12, "business day": 7 / 5}
-        if step.unit in days:
-            return step.count * days[step.unit] * DAY / SECOND
-        return step.count / (SECOND if self.dated else 1)
+    def require_suits(self, step: Step) -> None:
+        if (step.unit == "integer") == self.dated:
+            kind, example = ("dates", "'1 month'") if self.dated else ("integers", "1")
+            raise InputError(
+                f"The times are {kind}, so the step must be like {example}, not {step}."
+            )
 
     @property
     def even_step(self) -> Step:
@@ -210,13 +219,14 @@ class Calendar:
         (7, 365.2425)
         """
         step = self.even_step
-        cycles: dict[Unit, tuple[float, ...]] = {
-            "integer": (),
-            "month": (12,),
-            "business day": (5, YEAR_DAYS * 5 / 7),
+        cycles: dict[Unit, list[float]] = {
+            "integer": [],
+            "month": [YEAR_DAYS],
+            "business day": [7, YEAR_DAYS],
         }
-        lengths = cycles.get(step.unit, (DAY, 7 * DAY, YEAR_DAYS * DAY))
-        periods = [length / step.count for length in lengths]
+        periods = [
+            round(days * DAY / step.ticks, 9) for days in cycles.get(step.unit, [1, 7, YEAR_DAYS])
+        ]
         return tuple(int(p) if p.is_integer() else p for p in periods if p >= 2)
 
     @property

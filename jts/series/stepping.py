@@ -100,9 +100,7 @@ def usual_steps(gaps: Gaps) -> Iterator[Step]:
 
 def fitted_to(step: Step, gaps: Gaps, ticks: np.ndarray) -> Step:
     """A step that the user gave, with what it leaves open taken from the times."""
-    if (step.unit == "integer") == gaps.calendar.dated:
-        kind, example = ("dates", "'1 month'") if gaps.calendar.dated else ("integers", "1")
-        raise InputError(f"The times are {kind}, so the step must be like {example}, not {step}.")
+    gaps.calendar.require_suits(step)
     wall = gaps.calendar.wall(ticks)
     if step.unit == "business day" and not _on_business_days(wall):
         raise InputError("The step is in business days, but some times fall on a weekend.")

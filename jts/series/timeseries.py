@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from jts.errors import InputError
 from jts.reporting import listing
-from jts.series import alignment, building, frames, grid, layout
+from jts.series import alignment, building, frames, grid, layout, stamps
 from jts.series.alignment import Aggregate, Fill
 from jts.series.calendar import SECOND, Calendar, Step
 from jts.series.labels import Key, Labels
@@ -47,7 +47,7 @@ class TimeSeries(eqx.Module):
         """From parts that are already checked, and that nobody else will change."""
         leaves = (
             rows.values.view(),
-            rows.ticks[..., None].view(np.uint32),
+            stamps.from_ticks(rows.ticks),
             rows.lengths.astype(np.int32),
         )
         for leaf in leaves:
@@ -110,10 +110,9 @@ class TimeSeries(eqx.Module):
     @property
     def rows(self) -> Rows:
         """The leaves as NumPy arrays, with whole times."""
-        stamps = np.asarray(self.stamps)
-        if stamps.ndim != 3 or len(stamps) != len(self.labels.keys):
+        if self.stamps.ndim != 3 or len(self.stamps) != len(self.labels.keys):
             raise InputError("This TimeSeries no longer has one row for each of its keys.")
-        ticks = stamps.view(np.int64)[..., 0]
+        ticks = stamps.to_ticks(self.stamps)
         return Rows(np.asarray(self.values, float), ticks, np.asarray(self.lengths, np.int64))
 
     @property
@@ -167,10 +166,7 @@ class TimeSeries(eqx.Module):
     @property
     def elapsed(self) -> Float[Array, "*series steps"]:
         """Seconds (or integers) since each series' first time. It works under `jit` and `vmap`."""
-        xp = np if isinstance(self.stamps, np.ndarray) else jnp
-        low, high = xp.moveaxis(self.stamps - self.stamps[..., :1, :], -1, 0)
-        borrow = self.stamps[..., 0] < self.stamps[..., :1, 0]
-        ticks = (high - borrow).astype(float) * 2.0**32 + low.astype(float)
+        ticks = stamps.difference(self.stamps, self.stamps[..., :1, :])
         return ticks / (SECOND if self.calendar.dated else 1)
 
     def with_values(self, values: ArrayLike) -> "TimeSeries":

@@ -129,7 +129,7 @@ def forecast(
     rows, calendar = fit.series.rows, fit.series.calendar
     layout.require_room(len(rows.lengths), horizon)
     lasts = np.where(rows.lengths > 0, rows.lasts, rows.lasts[rows.lengths > 0].max())
-    if calendar.dated and lasts.max() + 1e6 * calendar.seconds * horizon > LAST_TICK:
+    if calendar.dated and lasts.max() + calendar.even_step.ticks * horizon > LAST_TICK:
         raise InputError(f"{horizon:,} steps of {calendar.step} would pass the year 9999.")
     distinct, place = np.unique(lasts, return_inverse=True)
     ticks = calendar.advance(distinct[:, None], np.arange(1, horizon + 1))[place]

@@ -1,0 +1,148 @@
+import io
+import os
+import subprocess
+import sys
+
+import openpyxl
+import pandas as pd
+import pytest
+
+import jts
+from jts.edges import commands, writing
+
+KEYS = ["=1+1", "'=x", "-5", "[red]a$b$", "<b>@x", "\x1b[31m", "007"]
+
+
+@pytest.fixture
+def sales(tmp_path):
+    months = pd.date_range("2020-01", periods=30, freq="MS")
+    rows = [
+        (key, month, 10.0 * n + t + t % 3)
+        for n, key in enumerate(KEYS)
+        for t, month in enumerate(months)
+    ]
+    pd.DataFrame(rows, columns=["shop", "month", "units"]).to_parquet(
+        path := tmp_path / "sales.parquet"
+    )
+    return path
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    cache = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+
+    def run(*arguments, python=("-m", "jts")):
+        command = [sys.executable, *python, *map(str, arguments)]
+        return subprocess.run(
+            command, capture_output=True, encoding="utf-8", env=cache, check=False
+        )
+
+    return run
+
+
+def test_the_command_and_the_three_calls_agree(run, sales):
+    done = run("forecast", sales, "--horizon", 3, "--quantiles", "0.025,0.5")
+    assert done.returncode == 0
+    assert "7 series. Time: month, in steps of 1 month. Value: units. Keys: shop." in done.stderr
+    printed = pd.read_csv(io.StringIO(done.stdout), float_precision="round_trip")
+    expected = jts.forecast(jts.fit(jts.read(sales)), 3).to_frame([0.025, 0.5])
+    assert list(printed) == ["shop", "month", "mean", "q0.025", "q0.5"]
+    pd.testing.assert_frame_equal(printed.iloc[:, 2:], expected.iloc[:, 2:])
+
+
+def test_users_text_stays_text_in_every_output(run, sales, tmp_path):
+    out, summary, chart = tmp_path / "out.csv", tmp_path / "summary.xlsx", tmp_path / "fan.svg"
+    done = run(
+        "forecast", sales, "--horizon", 3, "--out", out, "--summary", summary, "--plot", chart
+    )
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "\n'=1+1," in out.read_text()
+    assert jts.read(out, value="mean").names == tuple(sorted(KEYS))
+    cells = openpyxl.load_workbook(summary).active["A"]
+    assert {cell.data_type for cell in cells} == {"s"}
+    assert "=1+1" in [cell.value for cell in cells]
+    assert "[red]a$b$" in chart.read_text()
+
+
+def test_a_terminal_gets_a_short_table_and_no_control_characters(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    commands.show(pd.DataFrame({"shop": KEYS * 10, "mean": 1234.5678}))
+    shown = capsys.readouterr().out
+    assert "\x1b" not in shown
+    assert "[red]a$b$ 1,234.57" in shown
+    assert "46 more rows" in shown
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--horizon", "0"], "horizon must be"),
+        (["--horizon", "3", "--value", "sales"], "no column 'sales'"),
+        (["--horizon", "3", "--quantiles", "ten"], "--quantiles takes numbers"),
+        (["--horizon", "3", "--out", "nowhere/out.csv"], "no folder"),
+        (["--horizon", "3", "--out", "out.txt"], "must end in"),
+        (["--horizon", "3", "--out", "{sales}"], "is the input"),
+        ([], "horizon"),
+    ],
+)
+def test_bad_input_gets_a_message_and_no_traceback(run, sales, options, message):
+    before = sales.read_bytes()
+    done = run("forecast", sales, *(option.format(sales=sales) for option in options))
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert sales.read_bytes() == before
+
+
+def test_an_absent_file_is_named(run):
+    assert (
+        run("forecast", "nothing.csv", "--horizon", 1).stderr
+        == "Error: nothing.csv: No such file or directory.\n"
+    )
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
+    (path := tmp_path / "out.csv").write_text("earlier")
+
+    def interrupted(frame, target, separator):
+        target.write_text("half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(writing, "write_text", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jts.write(pd.DataFrame({"a": [1]}), path)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
+        ("out.csv", "earlier")
+    ]
+
+
+def test_help_imports_nothing_heavy(run):
+    done = run("--help", python=("-X", "importtime", "-m", "jts"))
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "forecast" in done.stdout
+    assert "cyclopts" in imported
+    assert not imported & {"jax", "numpy", "pandas"}
+
+
+def test_using_jts_changes_no_global_setting_of_jax(run):
+    script = """
+import sys, jax
+before = dict(jax.config.values)
+import jts
+[getattr(jts, name) for name in jts.__all__]
+jts.forecast(jts.fit(jts.TimeSeries.from_array([1, 3, 2, 5, 4, 6, 5, 8])), 2).mean
+assert dict(jax.config.values) == before
+assert "numpyro" not in sys.modules
+"""
+    done = run(python=("-c", script))
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_fan_chart_shows_the_forecasts_quantiles(sales):
+    result = jts.forecast(jts.fit(jts.read(sales)), 3)
+    (axes,) = jts.plot(result, series=["007"]).axes
+    row = result.fit.series.names.index("007")
+    assert axes.get_title() == "007"
+    assert axes.lines[-1].get_ydata().tolist() == result.quantiles([0.5])[0, row].tolist()
+    widest = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert widest.max() == result.quantiles([0.975])[0, row].max()

@@ -1,0 +1,138 @@
+import jax
+import numpy as np
+import pytest
+from oracles import joint, observations
+from scipy import stats
+from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
+
+from jts.kernels import kalman, strided
+from jts.kernels.precision import eagerly
+
+STEPS = 40
+
+
+def random_model(seed, size=3, varying=False):
+    rng = np.random.default_rng(seed)
+    shocks, spread = rng.normal(size=(size, size - 1)), rng.normal(size=(size, size))
+    transition = rng.normal(size=(size, size))
+    model = kalman.StateSpace(
+        initial=kalman.Gaussian(rng.normal(size=size), spread @ spread.T),
+        transition=transition / abs(np.linalg.eigvals(transition)).max(),
+        disturbance=shocks @ shocks.T,
+        loading=rng.normal(size=(STEPS, size) if varying else size),
+        noise=rng.uniform(0.2, 2, STEPS) if varying else 0.7,
+    )
+    y = 3 * rng.normal(size=STEPS)
+    y[rng.random(STEPS) < 0.25] = np.nan
+    y[[0, -1][: seed % 3]] = np.nan
+    return model, y
+
+
+@pytest.mark.parametrize("varying", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_agrees_with_dense_gaussian(seed, varying):
+    model, y = random_model(seed, varying=varying)
+    seen = ~np.isnan(y)
+    mean, covariance, observe, noise = joint(model, STEPS)
+    observe, noise = observe[seen], noise[np.ix_(seen, seen)]
+    marginal = observe @ covariance @ observe.T + noise
+    gain = np.linalg.solve(marginal, observe @ covariance).T
+    spread = (covariance - gain @ observe @ covariance).reshape(STEPS, 3, STEPS, 3)
+
+    expected = stats.multivariate_normal(observe @ mean, marginal).logpdf(y[seen])
+    assert kalman.filter(model, y).log_likelihood == pytest.approx(expected, abs=1e-8)
+    smoothed = kalman.smooth(model, y)
+    expected = (mean + gain @ (y[seen] - observe @ mean)).reshape(STEPS, 3)
+    np.testing.assert_allclose(smoothed.mean, expected, rtol=0, atol=1e-8)
+    np.testing.assert_allclose(
+        smoothed.covariance, np.einsum("titj->tij", spread), rtol=0, atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_agrees_with_statsmodels(seed):
+    model, y = random_model(seed)
+    peer = KalmanSmoother(k_endog=1, k_states=3, tolerance=0)
+    peer.bind(y.copy())
+    peer["design"], peer["obs_cov"] = model.loading[None], [[model.noise]]
+    peer["transition"], peer["state_cov"] = model.transition, model.disturbance
+    peer["selection"] = np.eye(3)
+    peer.initialize_known(*model.initial)
+    expected = peer.smooth()
+
+    filtered, smoothed = kalman.filter(model, y), kalman.smooth(model, y)
+    assert filtered.log_likelihood == pytest.approx(expected.llf, abs=1e-8)
+    for ours, theirs in [
+        (filtered.filtered.mean, expected.filtered_state),
+        (smoothed.mean, expected.smoothed_state),
+        (smoothed.covariance, expected.smoothed_state_cov),
+    ]:
+        np.testing.assert_allclose(ours, theirs.T, rtol=0, atol=1e-8)
+
+
+def test_simulation_has_the_models_moments():
+    model, _ = random_model(0)
+    keys = jax.random.split(jax.random.key(0), 20_000)
+    drawn = jax.vmap(lambda key: kalman.simulate(key, model, 6).observations)(keys)
+    mean, covariance = observations(model, 6)
+    scale = np.sqrt(np.diag(covariance))
+    assert abs((drawn.mean(axis=0) - mean) / scale).max() < 0.03
+    assert abs((np.cov(drawn.T) - covariance) / np.outer(scale, scale)).max() < 0.04
+
+
+def test_sampled_states_follow_the_smoother():
+    model, y = random_model(1)
+    keys = jax.random.split(jax.random.key(0), 8_000)
+    drawn = np.asarray(jax.vmap(lambda key: kalman.sample_states(key, model, y))(keys))
+    smoothed = kalman.smooth(model, y)
+    scale = np.sqrt(np.einsum("tii->ti", smoothed.covariance))
+    assert abs((drawn.mean(axis=0) - smoothed.mean) / scale).max() < 0.05
+    np.testing.assert_allclose(drawn.std(axis=0), scale, rtol=0.04)
+
+
+def test_gradient_passes_through_gaps():
+    model, y = random_model(2)
+
+    def log_likelihood(noise):
+        return kalman.filter(model._replace(noise=noise), y).log_likelihood
+
+    slope = (log_likelihood(0.7 + 1e-6) - log_likelihood(0.7 - 1e-6)) / 2e-6
+    assert jax.jit(jax.grad(log_likelihood))(0.7) == pytest.approx(slope, rel=1e-3)
+
+
+def test_precision_follows_the_input():
+    model, y = random_model(0)
+    assert kalman.filter(model, y).mean.dtype == np.float64
+    single = jax.tree.map(np.float32, (model, y))
+    assert kalman.filter(*single).mean.dtype == np.float32
+
+
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 37, 40])
+def test_strided_filter_equals_the_plain_one(length):
+    rng = np.random.default_rng(length)
+    own, y = random_model(length)
+    design, drift = rng.normal(size=(STEPS, 2)), np.array([0.3, 0.0])
+    spread = rng.normal(size=(5, 5))
+    initial = kalman.Gaussian(rng.normal(size=5), spread @ spread.T)
+    transition, disturbance = np.eye(5), np.diag([0, 0, 0, *drift])
+    transition[:3, :3], disturbance[:3, :3] = own.transition, own.disturbance
+    loadings = np.column_stack([np.tile(own.loading, (STEPS, 1)), design])
+    whole = kalman.StateSpace(initial, transition, disturbance, loadings[: length + 1], own.noise)
+    plain = kalman.filter(
+        whole._replace(loading=np.resize(loadings, (length + 1, 5))), np.append(y[:length], np.nan)
+    )
+
+    seen = ~np.isnan(y)
+    dynamics = strided.Dynamics(own.transition, own.disturbance, own.loading, drift, own.noise)
+    with eagerly():
+        lifted = jax.jit(strided.lift, static_argnums=1)(dynamics, 8)
+        columns = np.nan_to_num(y)[:, None], np.ones((STEPS, 1))
+        swept = jax.device_get(
+            jax.jit(strided.sweep)(lifted, initial, design, seen, length, *columns, 5)
+        )
+    constant = seen[:length].sum() * np.log(2 * np.pi)
+    log_likelihood = -(swept.squares[0] + constant) / 2 - swept.log_scales.sum()
+    assert log_likelihood == pytest.approx(plain.log_likelihood, abs=1e-8)
+    np.testing.assert_allclose(swept.predictions[:length, 0], plain.mean[:-1], atol=1e-8)
+    np.testing.assert_allclose(swept.means[:, 0], plain.predicted.mean[-1], atol=1e-8)
+    np.testing.assert_allclose(swept.covariance, plain.predicted.covariance[-1], atol=1e-8)
