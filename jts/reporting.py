@@ -5,7 +5,8 @@ import logging
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from numbers import Integral
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -46,6 +47,18 @@ def listing(items: Iterable[object], most: int = 5, separator: str = ", ") -> st
     if len(words) > most:
         words = [*words[:most], f"{len(words) - most:,} more"]
     return " and ".join(filter(None, [separator.join(words[:-1]), *words[-1:]]))
+
+
+def numbered(word: str, numbers: Iterable[Any]) -> str:
+    """`line 3`, or `lines 1 to 52 and 90`."""
+    runs: list[list[Any]] = []
+    for number in numbers:
+        if runs and isinstance(number, Integral) and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    parts = [part for run in runs for part in ([f"{run[0]} to {run[-1]}"] if len(run) > 2 else run)]
+    return f"{word}{'s' * (sum(map(len, runs)) > 1)} {listing(parts, most=10)}"
 
 
 def printable(text: str) -> str:

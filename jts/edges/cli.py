@@ -33,7 +33,7 @@ class Reading:
         keys: The columns that tell the series apart: state,store.
         step: Such as month or "15 minutes".
         timezone: The zone of local times, such as Europe/Berlin.
-        time_unit: The times are Unix times in this unit.
+        time_unit: The times are Unix times in this unit, or Excel's dates.
         date_order: Whether 01/02/03 has the day, the month or the year first.
         decimal: The decimal mark.
         duplicates: Combine rows of one series and time.
@@ -46,7 +46,7 @@ class Reading:
     keys: str | None = None
     step: str | None = None
     timezone: str | None = None
-    time_unit: Literal["d", "s", "ms", "us", "ns"] | None = None
+    time_unit: Literal["d", "s", "ms", "us", "ns", "excel"] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal["point", "comma"] | None = None
     duplicates: Literal["sum", "mean", "last"] | None = None

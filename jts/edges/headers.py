@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jts.errors import InputError
-from jts.reporting import listing, log
+from jts.reporting import log, numbered
 from jts.series.columns import period_names
 from jts.series.numbers import is_missing, is_number
 from jts.series.spellings import could_be_time
@@ -28,7 +28,7 @@ def find_header(
     )
     if header is None:
         header, first = _above_longest_run(rows, live, sizes)
-    width = max(len(rows[header]), 0) if header is not None else len(rows[first])
+    width = len(rows[header]) if header is not None else len(rows[first])
     start = first if header is None else header + 1
     skipped = [i for i in range(start - (header is not None)) if sizes[i]]
     if sum(_starts_with_time(rows[i]) and sizes[i] > 1 for i in skipped) > 1:
@@ -36,8 +36,7 @@ def find_header(
             f"A second table begins at {word} {numbers[start - 1]}. Keep one to a file."
         )
     if skipped:
-        where = listing(numbers[i] for i in skipped)
-        log.info("Left out %s %s, above the table.", word + "s" * (len(skipped) > 1), where)
+        log.info("Left out %s, above the table.", numbered(word, (numbers[i] for i in skipped)))
     if header is None:
         log.info("There is no header, so the columns are numbered.")
         return [f"column {number + 1}" for number in range(width)], start

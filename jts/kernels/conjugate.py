@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import betaln, gammaln, multigammaln, xlogy
+from jax.scipy.special import gammaln, multigammaln, xlogy
 from jaxtyping import Array, Float
 
 from jts.kernels import linalg
@@ -67,8 +67,7 @@ class BetaBernoulli(Family):
         return BetaBernoulli(self.alpha + ones + poison, self.beta + zeros + poison)
 
     def log_evidence(self, x: Values, design: Design) -> Array:
-        after = self.absorb(x, design)
-        return betaln(after.alpha, after.beta) - betaln(self.alpha, self.beta)
+        return self.absorb(x, design)._log_normaliser() - self._log_normaliser()
 
     def log_density(self, x: Array, row: Array) -> Array:
         count = jnp.where(x[0] == 1, self.alpha, jnp.where(x[0] == 0, self.beta, 0))
@@ -80,6 +79,11 @@ class BetaBernoulli(Family):
 
     def forget(self, keep: Array) -> "BetaBernoulli":
         return BetaBernoulli(keep * self.alpha, keep * self.beta)
+
+    def _log_normaliser(self) -> Array:
+        # JAX's own betaln is good to seven digits only.
+        value = gammaln(self.alpha) + gammaln(self.beta) - gammaln(self.alpha + self.beta)
+        return jnp.where(jnp.isfinite(value), value, jnp.nan)
 
 
 class GammaPoisson(Family):

@@ -15,7 +15,7 @@ UNROLLED = 4
 
 def root(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
     """The lower triangular L with L·Lᵀ = matrix. Dependent columns come out as zeros."""
-    size = len(matrix)
+    size, matrix = len(matrix), (matrix + matrix.T) / 2
     floors = 16 * size * jnp.finfo(matrix.dtype).eps * jnp.diag(matrix)
     index = jnp.arange(size)
 

@@ -15,6 +15,7 @@ from jts.series.table import Options, Table
 PARTS = ("year", "date", "quarter", "month", "week", "day", "hour", "minute", "time")
 TIME_NAMES = (*PARTS, "ds", "t", "timestamp", "datetime", "period", "step", "index")
 TOTAL = re.compile(r"\b(sub-?|grand )?totals?\b:?|\bsum(me)?\b|(ins)?gesamt", re.IGNORECASE)
+NUMBERED_DATE = re.compile(r"(19|20)\d\d((0[1-9]|1[0-2])([0-3]\d)?)?")
 SAMPLE = 200
 
 
@@ -63,8 +64,7 @@ def unpivoted(table: Table, options: Options) -> tuple[Table, Options] | None:
     if unused := [name for name in others if name not in keys]:
         log.info("Left out the columns %s, which are not periods.", listing(unused))
     log.info("Read the columns %s to %s as periods.", periods[0], periods[-1])
-    time = next(name for name in ("time", "period", "time_") if name not in names)
-    value = next(name for name in ("value", "y", "value_") if name not in names)
+    time, value = table.unused("time"), table.unused("value")
     long = table.frame.melt([*keys, *years], periods, time, value, ignore_index=False)
     if years:
         long[time] = texts(long.pop(years[0])) + " " + long[time]
@@ -93,16 +93,13 @@ def time_columns(table: Table, options: Options) -> list[str]:
     named = [name for lower, name in lowered.items() if lower in TIME_NAMES]
     if len(named) == 1:
         return named
-    if not named and len(free.columns) + len(taken) > 1 and len(free.columns):
-        first = free.iloc[:, 0]
-        if (
-            len(free.columns) > 1
-            and _share(first, _is_year) > 0.8
-            and _share(free.iloc[:, 1], _is_month) > 0.8
-        ):
+    if not named and len(free.columns) and len(table.frame.columns) > 1:
+        first, second = free.iloc[:, 0], free.iloc[:, min(1, len(free.columns) - 1)]
+        if _share(first, _is_year) > 0.8 and _share(second, _is_month) > 0.8:
             return list(free.columns[:2])
         head = pd.to_numeric(first.head(SAMPLE), errors="coerce")
-        if options.get("time_unit") or (head.diff().dropna().nunique() == 1 and head.is_unique):
+        counts = head.diff().dropna().nunique() == 1 and head.is_unique
+        if counts or options.get("time_unit") or _share(first, NUMBERED_DATE.fullmatch) > 0.8:
             return [free.columns[0]]
     raise InputError(
         f"It is not clear which column holds the time. Choose among {listing(free.columns, 12)}"
@@ -142,16 +139,18 @@ def keys_and_values(
     ]
     if options.get("keys") is None:
         labels = [name for name in free if name not in numeric and not _is_dated(frame[name])]
-        keys = [name for name in labels if not _describes_time(frame[name], codes)]
+        keys = _true_keys(frame, labels, codes)
         if len(numeric) > (not values):
             keys += _numbered_key(frame, keys, numeric, codes)
     if not values:
         values = [name for name in numeric if name not in keys]
         usual = ("value", "y") if keys or time == ["ds"] else ("value",)
         values = [name for name in values if name.lower() in usual][:1] or values
+        if is_long := any(frame[key].nunique() > 1 for key in keys if len(values) > 1):
+            values = [name for name in values if (texts(frame[name]) != "").any()]
         if not values:
             raise InputError("No column holds numbers to forecast. Name one with --value.")
-        if len(values) > 1 and any(frame[key].nunique() > 1 for key in keys):
+        if len(values) > 1 and is_long:
             raise InputError(
                 f"The columns {listing(values)} all hold numbers. Choose with --value, and name"
                 " the columns that tell series apart with --keys."
@@ -159,16 +158,26 @@ def keys_and_values(
     return keys, values
 
 
-def _describes_time(column: pd.Series, codes: np.ndarray) -> bool:
-    """Whether a column varies, but never among the rows of one time, as a weekday or a note does."""
-    labels = pd.factorize(column, use_na_sentinel=False)[0]
-    label_at = np.zeros(codes.max() + 1, labels.dtype)
-    label_at[codes] = labels
-    if not labels.any() or (label_at[codes] != labels).any():
-        return False
-    # Series that follow each other in time, each in one piece, are still series.
-    runs = np.count_nonzero(np.diff(label_at[np.unique(codes)])) + 1
-    return runs > labels.max() + 1 or runs * 2 > len(labels) or bool((texts(column) == "").any())
+def _true_keys(frame: pd.DataFrame, labels: list[str], codes: np.ndarray) -> list[str]:
+    """The text columns less those, such as a weekday or a note, that would only cut series up."""
+    coded = {name: pd.factorize(frame[name], use_na_sentinel=False) for name in labels}
+    for name in reversed(labels):
+        own, words = coded[name]
+        others = np.zeros(len(codes), np.int64)
+        for other in coded.keys() - {name}:
+            others = pd.factorize(others * len(coded[other][1]) + coded[other][0])[0]
+        places = others * (codes.max() + 1) + codes
+        if places.max() < len(places) - 1 or not pd.Index(places).is_unique:
+            continue
+        # The others tell the series apart. Those that follow each other, each in one piece, stay.
+        pairs = (others * len(words) + own)[np.argsort(places)]
+        runs, groups = np.count_nonzero(np.diff(pairs)) + 1, len(pd.unique(pairs))
+        has_blank = (texts(pd.Series(words)).str.strip() == "").any()
+        if groups > others.max() + 1 and (runs > groups or has_blank or runs > len(pairs) / 2 > 2):
+            del coded[name]
+        elif has_blank and len(words) == 1:
+            del coded[name]
+    return list(coded)
 
 
 def _numbered_key(

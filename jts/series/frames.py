@@ -1,6 +1,7 @@
 """From a long or wide table to series."""
 
 import dataclasses
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,6 @@ from jts.series import columns, grid, layout, numbers, times
 from jts.series.calendar import DAY, HOUR, Calendar, Step
 from jts.series.labels import Labels
 from jts.series.layout import Flat, Rows
-from jts.series.spellings import could_be_time
 from jts.series.table import Options, Table, check
 from jts.series.times import Times
 
@@ -23,18 +23,19 @@ def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
     long = columns.unpivoted(table, options)
     table, options = long or (table, options)
     time = columns.time_columns(table, options)
-    when = times.parse(
-        columns.joined_time(table.frame, time), options.get("time_unit"), options.get("date_order")
-    )
+    step = None if (given := options.get("step")) is None else Step.parse(given)
+    counted = step is not None and step.unit == "integer"
+    written = columns.joined_time(table.frame, time)
+    when = times.parse(written, options.get("time_unit"), options.get("date_order"), counted)
     whole, table, when = table, *_timed_rows(table, time, when)
     keys, values = columns.keys_and_values(table, time, when.codes, options)
     matrix = _numbers(table, whole, values, options)
     series, labels = _labelled(table, keys)
+    _refuse_mistyped_keys(table, labels, series, when.codes)
     when = _localised(table, when, series, options.get("timezone"))
 
-    labels = dataclasses.replace(
-        labels, time=time[0] if len(time) == 1 else "time", value=values[0]
-    )
+    time_name = time[0] if len(time) == 1 and time[0] != "column 1" else table.unused("time")
+    labels = dataclasses.replace(labels, time=time_name, value=values[0])
     flat, source = _ordered(series, when, matrix[:, 0])
     if len(values) > 1:
         flat, source, labels = _stacked(flat, source, labels, matrix, values)
@@ -46,10 +47,10 @@ def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
     def name(positions: np.ndarray) -> str:
         return table.rows(source[positions])
 
-    absent, step = options.get("absent"), options.get("step")
+    absent = options.get("absent")
     if absent is None:
         grid.refuse_stray_time(flat, when.ticks, when.calendar, name)
-    calendar = grid.with_step(flat, when.calendar, None if step is None else Step.parse(step), name)
+    calendar = grid.with_step(flat, when.calendar, step, name)
     log.info(
         "%s series. Time: %s, %s. Value: %s. Keys: %s.",
         f"{len(labels.keys):,}",
@@ -82,9 +83,7 @@ def _without_empty_columns(table: Table) -> Table:
                 numbering and cells.str.fullmatch(r"\d+").all() and cells.iloc[0] in "01"
             ):
                 continue
-            names[position] = (
-                "time" if position == 0 and "time" not in names else f"column {position + 1}"
-            )
+            names[position] = f"column {position + 1}"
         kept.append(position)
     names = [names[position] for position in kept]
     if repeated := sorted(set(pd.Index(names)[pd.Index(names).duplicated()])):
@@ -109,8 +108,7 @@ def _timed_rows(table: Table, time: list[str], when: Times) -> tuple[Table, Time
     is_last = untimed > np.flatnonzero(when.codes >= 0)[-1]
     labelled = cells.map(lambda text: bool(columns.TOTAL.search(text))).any(axis=1)
     total = has_number & (labelled | ((written == "") & is_last))
-    mistyped = written.map(could_be_time) & ~written.str.match(r"#|[^\d]{10}")
-    comment = cells.iloc[:, 0].str.startswith("#") | (~has_number & ~mistyped)
+    comment = cells.iloc[:, 0].str.startswith("#") | ~has_number
     if (bad := (~(total | comment)).to_numpy()).any():
         text = written[bad].iloc[0]
         where = f"{listing(time)} ({table.rows(untimed[bad])})"
@@ -172,6 +170,27 @@ def _labelled(table: Table, keys: list[str]) -> tuple[np.ndarray, Labels]:
             np.array([w or None for w in words], object)[word],
         ]
     return series, Labels(tuple(keys), tuple(zip(*found, strict=True)) or ((),))
+
+
+def _refuse_mistyped_keys(
+    table: Table, labels: Labels, series: np.ndarray, codes: np.ndarray
+) -> None:
+    """Keys that differ only in case, width or a full stop, and share no time, may be one series."""
+    first_with: dict[tuple[str, ...], int] = {}
+    for row, key in enumerate(labels.keys):
+        plain = tuple(
+            unicodedata.normalize("NFKC", text or "").casefold().rstrip(".\0") for text in key
+        )
+        twin = first_with.setdefault(plain, row)
+        if twin != row:
+            rare, usual = sorted((twin, row), key=lambda each: np.count_nonzero(series == each))
+            if np.isin(codes[series == rare], codes[series == usual]).any():
+                return  # so in this table, such differences are meant
+            raise InputError(
+                f"{labels.describe(rare)} ({table.rows(series == rare)}) looks like"
+                f" {labels.describe(usual)}, and fills times that it lacks. Spell them alike if they"
+                " are one series, and more differently if not."
+            )
 
 
 def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) -> Times:

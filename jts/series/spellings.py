@@ -102,7 +102,7 @@ def could_be_time(text: str) -> bool:
         re.search(
             rf"(?i)\d[-/.]\d\d?[-/.]\d|^\d{{4}}[-/ ]\d\d?$|^\d\d?[-/]\d{{4}}$|^\d{{8}}T|^\d{{4}} \d\d? \d"
             rf"|\d{{4}}\W*([qhsmw]|kw|week|quarter) ?\d\d?$|^([qhsmw]|kw|week|quarter) ?\d\d?\W+\d{{4}}$"
-            rf"|(^|[\W\d])({month})[a-z]*\W*\d\d|\d{{4}}\W+({month})[a-z]*\b",
+            rf"|(^|[\W\d])({month})[a-z]*\W*\d(\d|(st|nd|rd|th)?\W+\d\d)|\d{{4}}\W+({month})[a-z]*\b",
             text,
         )
     )

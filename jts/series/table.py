@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 import pandas as pd
 
 from jts.errors import InputError
-from jts.reporting import listing, log
+from jts.reporting import listing, log, numbered
 from jts.series.calendar import Step
 from jts.series.times import ORDERS, TIME_UNITS
 
@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
         keys: The columns that tell the series apart.
         step: Such as "month" or "15 minutes".
         timezone: The zone of local times, or the one to show zoned times in.
-        time_unit: Numbers in the time column are Unix times in this unit.
+        time_unit: Numbers in the time column are Unix times in this unit, or Excel's dates.
         date_order: Whether 01/02/03 has the day, the month or the year first.
         decimal: The decimal mark of numbers given as text.
         duplicates: How to combine rows of one series and time, which are otherwise refused.
@@ -35,7 +35,7 @@ class Options(TypedDict, total=False):
     keys: Names
     step: str | int | Step | None
     timezone: str | None
-    time_unit: Literal["d", "s", "ms", "us", "ns"] | None
+    time_unit: Literal["d", "s", "ms", "us", "ns", "excel"] | None
     date_order: Literal["dmy", "mdy", "ymd"] | None
     decimal: Literal["point", "comma"] | None
     duplicates: Literal["sum", "mean", "last"] | None
@@ -93,8 +93,11 @@ class Table:
 
     def rows(self, positions: Any) -> str:
         """`lines 14 and 90`."""
-        labels = self.frame.index[positions].unique()
-        return f"{self.row_word}{'s' * (len(labels) > 1)} {listing(labels)}"
+        return numbered(self.row_word, self.frame.index[positions].unique())
+
+    def unused(self, name: str) -> str:
+        """`name`, or with underscores if a column has it."""
+        return self.unused(f"{name}_") if name in self.frame.columns else name
 
     def without(self, unwanted: Any, reason: str) -> "Table":
         """Leave rows out, and say so."""

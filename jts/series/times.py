@@ -14,7 +14,9 @@ from jts.series.calendar import DAY, SECOND, Calendar
 from jts.series.spellings import OFFSET, SPELLINGS, Spelling
 
 NO_TIME = np.iinfo(np.int64).min  # as NaT is stored
-TIME_UNITS = {"s": SECOND, "ms": 1000, "us": 1, "ns": 0.001, "d": DAY}
+TIME_UNITS = {"s": SECOND, "ms": 1000, "us": 1, "ns": 0.001, "d": DAY, "excel": DAY}
+# Spreadsheets count days from 1899-12-30.
+EXCEL_DAYS = 25_569
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 SAMPLE = 40
 
@@ -29,14 +31,19 @@ class Times(NamedTuple):
     @staticmethod
     def of(codes: np.ndarray, ticks: np.ndarray, calendar: Calendar) -> "Times":
         """From any `ticks`, which may repeat and hold NO_TIME."""
-        if (np.diff(ticks) > 0).all() and NO_TIME not in ticks[:1]:
+        if (ticks[1:] > ticks[:-1]).all() and NO_TIME not in ticks[:1]:
             return Times(codes, ticks, calendar)
         distinct, places = np.unique(np.append(ticks, NO_TIME), return_inverse=True)
         return Times((places - 1)[codes], distinct[1:], calendar)
 
 
-def parse(column: pd.Series, unit: str | None = None, order: str | None = None) -> Times:
-    """Read dates, periods, integers or text. With a `unit`, numbers are Unix times."""
+def parse(
+    column: pd.Series, unit: str | None = None, order: str | None = None, counted: bool = False
+) -> Times:
+    """Read dates, periods, integers or text. With a `unit`, numbers are Unix times.
+
+    `counted` says that integers are plain integers, however much they look like dates.
+    """
     codes, distinct = pd.factorize(column)
     if isinstance(distinct, pd.CategoricalIndex):
         distinct = distinct.astype(distinct.categories.dtype)
@@ -45,8 +52,10 @@ def parse(column: pd.Series, unit: str | None = None, order: str | None = None) 
     if isinstance(distinct, pd.DatetimeIndex):
         return Times.of(codes, *from_dates(distinct))
     if pd.api.types.is_numeric_dtype(distinct):
-        return Times.of(codes, *_from_numbers(pd.Series(distinct), unit))
-    return Times.of(codes, *_from_text(pd.Series(distinct.astype("str")).str.strip(), unit, order))
+        return Times.of(codes, *_from_numbers(pd.Series(distinct), unit, counted))
+    return Times.of(
+        codes, *_from_text(pd.Series(distinct.astype("str")).str.strip(), unit, order, counted)
+    )
 
 
 def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:
@@ -80,18 +89,27 @@ def kind(text: str) -> str | None:
     )
 
 
-def _from_numbers(numbers: pd.Series, unit: str | None) -> tuple[np.ndarray, Calendar]:
+def _from_numbers(
+    numbers: pd.Series, unit: str | None, counted: bool
+) -> tuple[np.ndarray, Calendar]:
     known = numbers.abs().lt(2**62 if unit in (None, "ns") else 2**62 / TIME_UNITS[unit or "us"])
     known, numbers = known.to_numpy(bool, na_value=False), numbers.where(known, 0)
     whole = numbers.to_numpy(np.int64)
     if unit is not None:
         fraction = ((numbers - whole) * TIME_UNITS[unit]).round().to_numpy(np.int64)
         ticks = whole // 1000 if unit == "ns" else whole * TIME_UNITS[unit] + fraction
+        if unit == "excel":
+            ticks = (ticks + SECOND // 2) // SECOND * SECOND - EXCEL_DAYS * DAY
         return np.where(known, ticks, NO_TIME), Calendar(dated=True)
+    if known.any() and numbers[known].between(EXCEL_DAYS, 2.2 * EXCEL_DAYS).all() and not counted:
+        raise InputError(
+            f"Times such as {numbers[known].iloc[0]} may be a spreadsheet's dates. Pass --time-unit"
+            " excel if they are, or else their --step."
+        )
     known = known & (whole == numbers).to_numpy(bool)
     for form, digits in (("%Y%m%d", 8), ("%Y%m", 6)):
         years = whole[known] // 10 ** (digits - 4)
-        if known.any() and ((years >= 1800) & (years <= 2300)).all():
+        if known.any() and not counted and ((years >= 1800) & (years <= 2300)).all():
             dates = pd.to_datetime(
                 np.where(known, whole, 0).astype(str), format=form, errors="coerce"
             )
@@ -101,20 +119,20 @@ def _from_numbers(numbers: pd.Series, unit: str | None) -> tuple[np.ndarray, Cal
                 return from_dates(dates)
             if digits == 6 and (whole[known] % 100 <= 53).all() and np.ptp(years) > 0:
                 raise InputError(f"Times such as {whole[known][0]} may be weeks. Write 2020 W05.")
-    if known.any() and whole[known].min() > 10**8:
+    if known.any() and whole[known].min() > 10**8 and not counted:
         log.info("The times are taken as plain integers. For Unix times, pass --time-unit s or ms.")
     return np.where(known, whole, NO_TIME), Calendar(dated=False)
 
 
 def _from_text(
-    texts: pd.Series, unit: str | None, order: str | None
+    texts: pd.Series, unit: str | None, order: str | None, counted: bool
 ) -> tuple[np.ndarray, Calendar]:
-    numeric = texts.str.fullmatch(r"-?\d+(\.\d*)?" if unit else r"-?\d+(\.0*)?")
+    numeric = texts.str.fullmatch(r"-?\d+(\.\d*)?" if unit else r"-?\d+(\.0*)?|\d{5}\.\d+")
     if numeric.sum() > (texts.str.contains(r"\d") & ~numeric).sum():
         numbers = pd.to_numeric(
             texts.where(numeric), errors="coerce", dtype_backend="numpy_nullable"
         )
-        return _from_numbers(numbers, unit)
+        return _from_numbers(numbers, unit, counted)
     sample = texts[texts.str.contains(r"\d")]
     sample = sample.iloc[:: len(sample) // SAMPLE + 1]
     readings: list[tuple[Spelling, np.ndarray]] = []

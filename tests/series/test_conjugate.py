@@ -198,7 +198,7 @@ def test_under_jit_vmap_and_grad(prior, x, at):
     slope = jax.grad(lambda belief: jnp.nansum(c.scan(belief, batch[1], at).log_densities))(prior)
     step = jax.tree.map(lambda leaf, g: leaf + 1e-7 * np.asarray(g, float), prior, slope)
     rise = (c.log_evidence(step, batch[1], at) - expected[1]) / 1e-7
-    assert rise == pytest.approx(sum(np.sum(g**2) for g in jax.tree.leaves(slope)), rel=1e-3)
+    assert rise == pytest.approx(sum(float(np.sum(g**2)) for g in jax.tree.leaves(slope)), rel=1e-3)
 
 
 @every_case

@@ -49,7 +49,7 @@ def test_long_batches_tables_and_traces(stat):
     )
     slope = jax.grad(lambda x: r.add(stat, x).value)(np.append(X, np.nan))
     nudged = expected(stat, X + 1e-7 * np.asarray(slope[:-1], float))
-    assert (nudged - expected(stat, X)) / 1e-7 == pytest.approx(np.sum(slope**2), rel=1e-3)
+    assert (nudged - expected(stat, X)) / 1e-7 == pytest.approx(float(np.sum(slope**2)), rel=1e-3)
 
 
 @pytest.mark.parametrize("stat", STATS[:3], ids=repr)
