@@ -34,7 +34,8 @@ def tables(series: int, points: int) -> Iterator[tuple[str, dict[str, pd.Series]
     grid = start + pd.to_timedelta(np.arange(2 * points) * 10, "s")
     x = values(series, points)
     yield "even", {f"s{i}": pd.Series(row, grid[::2]) for i, row in enumerate(x)}
-    picks = (2 * np.arange(points) + rng.integers(2, size=points) for _ in x)
+    free = np.arange(points) % 4 > 0  # the rest are shared, or an inner join would be empty
+    picks = (2 * np.arange(points) + rng.integers(2, size=points) * free for _ in x)
     yield "uneven", {f"s{i}": pd.Series(x[i], grid[pick]) for i, pick in enumerate(picks)}
 
 
@@ -116,8 +117,9 @@ def merlion_jobs(series: int, points: int) -> Jobs:
 
     def score(family: type, first: object, rest: list) -> None:
         belief = family(first)
+        density = getattr(belief, "posterior_explicit", belief.posterior)  # the faster of its two
         for point in rest:
-            belief.posterior(point)
+            density(point)
             belief.update(point)
 
     classes = (
@@ -129,8 +131,6 @@ def merlion_jobs(series: int, points: int) -> Jobs:
     )
     for name, family in zip(FAMILIES, classes, strict=True):
         x = values(1, 10 + SCORED_BY_MERLION, name)[0]
-        if name.startswith("regression"):
-            x = TimeSeries.from_pd(pd.DataFrame(x))
         rest = [x[i : i + 1] for i in range(10, len(x))]
         yield (
             f"score and update, {name}",
