@@ -11,7 +11,10 @@ def escaped(texts: pd.Series) -> pd.Series:
     return texts.mask(risky, "'" + texts) if risky.any() else texts
 
 
-def unescaped(texts: pd.Series) -> pd.Series:
-    if not texts.str.startswith("'").any():
-        return texts
+def unescaped(column: pd.Series) -> pd.Series:
+    is_labels = isinstance(column.dtype, pd.CategoricalDtype)
+    texts = column.cat.categories if is_labels else column
+    if texts.dtype != "str" or not texts.str.startswith("'").any():
+        return column
+    texts = column.astype("str")
     return texts.mask(texts.str.match("'" + FORMULA), texts.str[1:])

@@ -1,5 +1,6 @@
 """Tell a table's time, key and value columns apart, and bring period columns into rows."""
 
+import math
 import re
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from jts.reporting import listing, log
 from jts.series import numbers
 from jts.series.spellings import MONTHS, could_be_time
 from jts.series.table import Options, Table
+from jts.series.times import ranked
 
 PARTS = ("year", "date", "quarter", "month", "week", "day", "hour", "minute", "time")
 TIME_NAMES = (*PARTS, "ds", "t", "timestamp", "datetime", "period", "step", "index")
@@ -28,6 +30,13 @@ def texts(column: pd.Series) -> pd.Series:
     if pd.api.types.is_float_dtype(column) and (column.dropna() % 1 == 0).all():
         column = column.astype("Int64")  # as pandas stores whole numbers that have gaps
     return column.astype("str").fillna("")
+
+
+def coded(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """A number for each row, and what the numbers stand for. Some of those may not occur."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.hasnans:
+        return column.array.codes, column.cat.categories
+    return pd.factorize(column, use_na_sentinel=False)
 
 
 def period_names(names: list[str]) -> list[str]:
@@ -160,24 +169,29 @@ def keys_and_values(
 
 def _true_keys(frame: pd.DataFrame, labels: list[str], codes: np.ndarray) -> list[str]:
     """The text columns less those, such as a weekday or a note, that would only cut series up."""
-    coded = {name: pd.factorize(frame[name], use_na_sentinel=False) for name in labels}
+    kept = {name: coded(frame[name]) for name in labels}
     for name in reversed(labels):
-        own, words = coded[name]
+        own, words = kept[name]
+        rest = [kept[other] for other in kept if other != name]
+        if len(words) == 1 or math.prod(len(each) for _, each in rest) * (
+            int(codes.max()) + 1
+        ) < len(codes):
+            if len(words) == 1 and not texts(pd.Series(words))[0].strip():
+                del kept[name]
+            continue
         others = np.zeros(len(codes), np.int64)
-        for other in coded.keys() - {name}:
-            others = pd.factorize(others * len(coded[other][1]) + coded[other][0])[0]
+        for numbers_of, each in rest:
+            others = ranked(others * len(each) + numbers_of)[0]
         places = others * (codes.max() + 1) + codes
-        if places.max() < len(places) - 1 or not pd.Index(places).is_unique:
+        if not pd.Index(places).is_unique:
             continue
         # The others tell the series apart. Those that follow each other, each in one piece, stay.
         pairs = (others * len(words) + own)[np.argsort(places)]
         runs, groups = np.count_nonzero(np.diff(pairs)) + 1, len(pd.unique(pairs))
         has_blank = (texts(pd.Series(words)).str.strip() == "").any()
         if groups > others.max() + 1 and (runs > groups or has_blank or runs > len(pairs) / 2 > 2):
-            del coded[name]
-        elif has_blank and len(words) == 1:
-            del coded[name]
-    return list(coded)
+            del kept[name]
+    return list(kept)
 
 
 def _numbered_key(

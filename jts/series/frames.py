@@ -36,21 +36,25 @@ def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
 
     time_name = time[0] if len(time) == 1 and time[0] != "column 1" else table.unused("time")
     labels = dataclasses.replace(labels, time=time_name, value=values[0])
-    flat, source = _ordered(series, when, matrix[:, 0])
-    if len(values) > 1:
-        flat, source, labels = _stacked(flat, source, labels, matrix, values)
-    if len(values) > 1 or long:
-        inside = _from_first_to_last_value(flat)
-        flat, source = flat.where(inside), source[inside]
-    flat, source = _without_duplicates(table, flat, source, labels, when.calendar, options)
-
-    def name(positions: np.ndarray) -> str:
-        return table.rows(source[positions])
-
-    absent = options.get("absent")
-    if absent is None:
-        grid.refuse_stray_time(flat, when.ticks, when.calendar, name)
-    calendar = grid.with_step(flat, when.calendar, step, name)
+    rows = _complete(series, len(labels.keys), when, matrix) if step is None and not long else None
+    calendar = when.calendar if rows is None else grid.exact(rows, when.calendar)
+    if rows is None or calendar.step is None:
+        flat, source = _ordered(series, when, matrix[:, 0])
+        if len(values) > 1:
+            flat, source, labels = _stacked(flat, source, labels, matrix, values)
+        if len(values) > 1 or long:
+            inside = _from_first_to_last_value(flat)
+            flat, source = flat.where(inside), source[inside]
+        flat, source = _without_duplicates(table, flat, source, labels, when.calendar, options)
+        rows, calendar = grid.settled(
+            flat,
+            when.ticks,
+            labels,
+            when.calendar,
+            step,
+            options.get("absent"),
+            lambda at: table.rows(source[at]),
+        )
     log.info(
         "%s series. Time: %s, %s. Value: %s. Keys: %s.",
         f"{len(labels.keys):,}",
@@ -61,12 +65,20 @@ def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
     )
     if unused := [name for name in table.frame.columns if name not in (*time, *keys, *values)]:
         log.info("Not used: %s.", listing(unused))
-    if calendar.step is None:
-        return layout.pack(flat, len(labels.keys)), labels, calendar
-    rows = grid.gridded(flat, len(labels.keys), calendar, 0.0 if absent == "zero" else np.nan)
-    if absent is None:
-        grid.refuse_sales_export(flat, rows, labels)
     return rows, labels, calendar
+
+
+def _complete(series: np.ndarray, count: int, when: Times, matrix: np.ndarray) -> Rows | None:
+    """The usual long table has one row for every series and time, and needs no sorting."""
+    if matrix.shape != (count * len(when.ticks), 1):
+        return None
+    shape = count, len(when.ticks)
+    owners, codes = series.reshape(shape), when.codes.reshape(shape)
+    if (owners == owners[:, :1]).all() and (codes[:, 1:] > codes[:, :-1]).all():
+        return layout.aligned(matrix.reshape(shape)[np.argsort(owners[:, 0])], when.ticks)
+    values, filled = np.empty(shape), np.zeros(shape, bool)
+    values[series, when.codes], filled[series, when.codes] = matrix[:, 0], True
+    return layout.aligned(values, when.ticks) if filled.all() else None
 
 
 def _without_empty_columns(table: Table) -> Table:
@@ -93,9 +105,9 @@ def _without_empty_columns(table: Table) -> Table:
 
 def _timed_rows(table: Table, time: list[str], when: Times) -> tuple[Table, Times]:
     """Leave out the empty, comment and total rows, and refuse any other that has no time."""
-    untimed = np.flatnonzero(when.codes < 0)
-    if not len(untimed):
+    if when.codes.min() >= 0:
         return table, when
+    untimed = np.flatnonzero(when.codes < 0)
     cells = table.frame.iloc[untimed].apply(lambda column: columns.texts(column).str.strip())
     written = columns.joined_time(cells, time)
     if not len(when.ticks):
@@ -137,33 +149,35 @@ def _numbers(table: Table, whole: Table, names: list[str], options: Options) -> 
         decimal = numbers.decimal_mark(
             [columns.texts(whole.frame[n]) for n in textual], table.separator
         )
-    matrix = np.empty((len(table.frame), len(names)), order="F")
-    for position, name in enumerate(names):
+    parsed = []
+    for name in names:
         column = table.frame[name]
         if name not in textual:
             if not pd.api.types.is_numeric_dtype(column):
                 raise InputError(f"The value column {name} holds times, not numbers.")
-            matrix[:, position] = column.to_numpy(float, na_value=np.nan)
+            parsed.append(column.to_numpy(float))
             continue
-        matrix[:, position], bad = numbers.parse(columns.texts(column), decimal or ".")
+        values, bad = numbers.parse(columns.texts(column), decimal or ".")
+        parsed.append(values)
         if bad.any():
             raise InputError(
                 f"{column[bad].iloc[0]!r} in {name} ({table.rows(bad)}) is not a number with a"
                 f" decimal {numbers.MARKS[decimal or '.']}. Correct it, or leave the cell empty."
             )
-    return matrix
+    return parsed[0][:, None] if len(parsed) == 1 else np.array(parsed).T
 
 
 def _labelled(table: Table, keys: list[str]) -> tuple[np.ndarray, Labels]:
     """Number the combinations of keys that occur, in sorted order."""
-    series = np.zeros(len(table.frame), np.int64)
+    series = np.broadcast_to(np.int64(0), len(table.frame))
     found: list[np.ndarray] = []
     for key in keys:
-        codes, distinct = pd.factorize(table.frame[key], use_na_sentinel=False)
+        codes, distinct = columns.coded(table.frame[key])
         places, words = pd.factorize(columns.texts(pd.Series(distinct)).str.strip(), sort=True)
-        if "" in words:
-            log.warning("%s is empty in %s.", key, table.rows(words.get_loc("") == places[codes]))
-        series, combined = pd.factorize(series * len(words) + places[codes], sort=True)
+        if "" in words and (blank := (places == words.get_loc(""))[codes]).any():
+            log.warning("%s is empty in %s.", key, table.rows(blank))
+        own = places[codes] + series * len(words) if found else places[codes]
+        series, combined = times.ranked(own)
         earlier, word = np.divmod(combined, len(words))
         found = [
             *(part[earlier] for part in found),

@@ -20,8 +20,32 @@ STRAY_GAP = 10
 STRAY_SHARE = 0.01
 # Sales exports have no zeros, counts down to this, and at least this share of rows absent.
 SMALL_COUNT, ABSENT_SHARE = 2, 0.1
-FIRST_FEW = 40
+LAST_FEW = 40
 ONE_TIME = "One time alone shows no step. Give it with --step, such as --step month."
+
+
+def settled(
+    flat: Flat,
+    ticks: np.ndarray,
+    labels: Labels,
+    calendar: Calendar,
+    step: Step | None,
+    absent: str | None,
+    name: Namer,
+) -> tuple[Rows, Calendar]:
+    """The series on the step that is given or found, or as they are if their times are uneven.
+
+    `ticks` are the distinct times. Unless `absent` says what absent rows mean, doubts are refused.
+    """
+    if absent is None:
+        _refuse_stray_time(flat, ticks, calendar, name)
+    calendar = _with_step(flat, calendar, step, name)
+    if calendar.step is None:
+        return layout.pack(flat, len(labels.keys)), calendar
+    rows = _gridded(flat, len(labels.keys), calendar, 0.0 if absent == "zero" else np.nan)
+    if absent is None:
+        _refuse_sales_export(flat, rows, labels)
+    return rows, calendar
 
 
 def gaps_of(flat: Flat, calendar: Calendar) -> stepping.Gaps:
@@ -34,7 +58,7 @@ def gaps_of(flat: Flat, calendar: Calendar) -> stepping.Gaps:
     return stepping.Gaps.of(calendar, before, after)
 
 
-def with_step(flat: Flat, calendar: Calendar, step: Step | None, name: Namer) -> Calendar:
+def _with_step(flat: Flat, calendar: Calendar, step: Step | None, name: Namer) -> Calendar:
     """`calendar` with the given step, or else the one that the times show, if any."""
     gaps = gaps_of(flat, calendar)
     if step is None:
@@ -51,14 +75,14 @@ def exact(rows: Rows, calendar: Calendar) -> Calendar:
     """`calendar` with the step from every entry to the next, if there is one, and else with none."""
     if rows.values.shape[1] < 2:
         return calendar
-    shared = rows.take(np.arange(1)) if rows.share_times else rows
-    # The first few entries of the longest series propose a step, which most uneven times fail.
-    ticks = shared.ticks[np.argmax(shared.lengths), :FIRST_FEW]
+    shared = Rows(*(field[:1] for field in rows)) if rows.share_times else rows
+    # The last few entries of the longest series propose a step, which most uneven times fail.
+    ticks = shared.ticks[np.argmax(shared.lengths), : shared.lengths.max()][-LAST_FEW:]
     head = stepping.Gaps(calendar, ticks[:-1], ticks[1:], np.ones(len(ticks) - 1))
     for step in stepping.usual_steps(head):
         if (head.sizes(step.unit) == step.count).all():
             ordinals = calendar.ordinals(shared.ticks, step.unit)
-            if np.all(np.diff(ordinals) == step.count, where=shared.inside[:, 1:]):
+            if not ((np.diff(ordinals) != step.count) & shared.inside[:, 1:]).any():
                 return dataclasses.replace(calendar, step=step)
     return dataclasses.replace(calendar, step=None)
 
@@ -73,7 +97,7 @@ def common_step(flat: Flat, calendar: Calendar) -> Step:
 
 
 def why_uneven(flat: Flat, calendar: Calendar, name: Namer) -> str:
-    """Why `with_step` found no step."""
+    """Why `settled` found no step."""
     gaps = gaps_of(flat, calendar)
     if not len(gaps.counts):
         return ONE_TIME
@@ -96,7 +120,7 @@ def _off_step(flat: Flat, gaps: stepping.Gaps, step: Step, name: Namer) -> str:
     )
 
 
-def refuse_stray_time(flat: Flat, ticks: np.ndarray, calendar: Calendar, name: Namer) -> None:
+def _refuse_stray_time(flat: Flat, ticks: np.ndarray, calendar: Calendar, name: Namer) -> None:
     """Refuse a few times far from all the others. `ticks` are the distinct times, in order."""
     if len(ticks) < 6:
         return
@@ -115,7 +139,7 @@ def refuse_stray_time(flat: Flat, ticks: np.ndarray, calendar: Calendar, name: N
     )
 
 
-def gridded(flat: Flat, count: int, calendar: Calendar, absent: float = np.nan) -> Rows:
+def _gridded(flat: Flat, count: int, calendar: Calendar, absent: float) -> Rows:
     """`count` series on the calendar's step, with `absent` at the times that have no row.
 
     A number for `absent` also carries every series on to the table's last time.
@@ -140,7 +164,7 @@ def gridded(flat: Flat, count: int, calendar: Calendar, absent: float = np.nan) 
     return Rows(values, ticks, lengths)
 
 
-def refuse_sales_export(flat: Flat, rows: Rows, labels: Labels) -> None:
+def _refuse_sales_export(flat: Flat, rows: Rows, labels: Labels) -> None:
     """Where counts are small and never zero, an absent row may well be a zero."""
     absent = rows.lengths - np.bincount(flat.series, minlength=len(rows.lengths))
     if not absent.any():

@@ -33,6 +33,8 @@ class Rows(NamedTuple):
 
     @property
     def inside(self) -> np.ndarray:
+        if (self.lengths == self.values.shape[1]).all():
+            return np.ones(self.values.shape, bool)
         return np.arange(self.values.shape[1]) < self.lengths[:, None]
 
     @property

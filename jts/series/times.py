@@ -44,6 +44,9 @@ def parse(
 
     `counted` says that integers are plain integers, however much they look like dates.
     """
+    if column.dtype.kind == "M" and not column.hasnans and isinstance(column.dtype, np.dtype):
+        ticks, calendar = from_dates(pd.DatetimeIndex(column))
+        return Times(*ranked(ticks), calendar)
     codes, distinct = pd.factorize(column)
     if isinstance(distinct, pd.CategoricalIndex):
         distinct = distinct.astype(distinct.categories.dtype)
@@ -56,6 +59,23 @@ def parse(
     return Times.of(
         codes, *_from_text(pd.Series(distinct.astype("str")).str.strip(), unit, order, counted)
     )
+
+
+def ranked(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each integer's rank among the distinct ones, and those in order."""
+    falls = numbers[1:] <= numbers[:-1]
+    run = falls.argmax() + 1 if falls.any() else len(numbers)
+    # Most tables repeat one rising run of times.
+    if (
+        len(numbers) % run == 0
+        and run > 1
+        and (numbers.reshape(-1, run)[1:] == numbers[:run]).all()
+    ):
+        return np.tile(np.arange(run), len(numbers) // run), numbers[:run].copy()
+    if numbers.min() >= 0 and numbers.max() < len(numbers):
+        occurs = np.bincount(numbers) > 0
+        return numbers if occurs.all() else (np.cumsum(occurs) - 1)[numbers], np.flatnonzero(occurs)
+    return pd.factorize(numbers, sort=True)
 
 
 def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:

@@ -235,11 +235,12 @@ class TimeSeries(eqx.Module):
         def name(positions: np.ndarray) -> str:
             return listing(self.labels.describe(row) for row in flat.series[positions])
 
-        grid.refuse_stray_time(flat, alignment.union(self.rows), self.calendar, name)
-        calendar = grid.with_step(flat, self.calendar, None, name)
+        rows, calendar = grid.settled(
+            flat, alignment.union(self.rows), self.labels, self.calendar, None, None, name
+        )
         if calendar.step is None:
             raise InputError(grid.why_uneven(flat, calendar, name))
-        return self._with(grid.gridded(flat, len(self.names), calendar), calendar)
+        return self._with(rows, calendar)
 
     def align(
         self,

@@ -137,6 +137,21 @@ def test_time_from_numbers_or_several_columns(read, content, options, times):
     ]
 
 
+@pytest.mark.parametrize("ending", ["", "Total,,1\n"], ids=["clean", "with a total"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_a_large_file_gives_the_same_as_its_frame(read, encoding, ending):
+    shops = [f"shop {number}" for number in range(598)] + ["=NA", "Zürich €"]
+    frame = pd.DataFrame(
+        {
+            "day": np.tile(pd.date_range("2024-01-01", periods=100), 600),
+            "shop": np.repeat(shops, 100),
+        }
+    )
+    frame["units"] = np.where(np.arange(60_000) == 777, np.nan, np.arange(60_000) / 4)
+    text = "Title\n" + frame.to_csv(index=False).replace("=NA", "'=NA") + ending
+    assert read(text.encode(encoding)).equals(jts.TimeSeries.from_frame(frame))
+
+
 def test_years_as_columns_span_first_to_last_value(read):
     series = read('"Source","Bank"\n\ncountry,2000,2001,2002,2003,\nA,,1,,3,\nB,,,,,\nC,5,6,7,8,\n')
     assert series.lengths.tolist() == [3, 0, 4]
@@ -202,7 +217,7 @@ def test_a_workbook_with_a_title_dates_and_sheets(tmp_path):
             "second table",
         ),
         ("month,y\n43101,1\n43132,2\n", "--time-unit excel"),
-        (CLEAN.replace("Zürich €,-7", "ZÜRICH €,-7"), r"ZÜRICH € \(line 4\) looks like"),
+        (CLEAN.replace("Zürich €,-7", "ZÜRICH €,-7") + "2024-01-01,Bern,1\n2024-03-01,Bern,1\n", r"ZÜRICH € \(line 4\) looks like"),
         ("month,units\n", "no rows"),
         ("", "time column"),
         (bytes(range(256)), "data.csv"),
