@@ -34,6 +34,10 @@ SPARE_WORK = 2e10
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 16
 # The share of a large panel's candidates that follows the prior, for series unlike the scouts.
 RESERVE = 0.25
+# Where trust is limited, a long history tells no more of the candidates than its last this many
+# steps. They guide the search, and the whole history weighs as many as fit in LONG_WORK.
+RECENT = 2048
+LONG_WORK = 3e11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +95,7 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
     voters, rest = order[:VOTERS], order[VOTERS:]
     rest = rest[np.lexsort((panel.ends[rest], panel.patterns[rest]))]
     chunks = [voters, *(rest[start : start + VOTERS] for start in range(0, len(rest), VOTERS))]
-    stock, table = _search(space, panel, order[:SCOUTS], settings)
+    stock, known = _search(space, panel, order[:SCOUTS], settings)
 
     kinds = len(panel.powers)
     log_prior = np.repeat(stock.log_prior, kinds)
@@ -99,8 +103,7 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
     picks = np.empty((len(order), settings.kept), np.int64)
     log_evidence, sizes, votes = np.empty(len(order)), np.empty(len(order)), None
     for rows in track(chunks, "Weighing candidates"):
-        if len(order) > SCOUTS:
-            table = likelihood.table(space, panel, stock.candidates, rows)
+        table = likelihood.table(space, panel, stock.candidates, rows) if known is None else known
         logs, choices = table.reshape(len(rows), -1), np.maximum(panel.allowed[rows].sum(axis=1), 1)
         log_evidence[rows] = _log_sum(logs + log_prior) - np.log(choices)
         alone = pooling.normalised(_powers(panel, rows, settings) * logs + log_prior)
@@ -126,13 +129,23 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
 
 def _search(
     space: Space, panel: Panel, scouts: np.ndarray, settings: Bank
-) -> tuple[_Stock, np.ndarray]:
-    """Find candidates that serve the scouts. Also returns their likelihoods, if they are everyone."""
+) -> tuple[_Stock, np.ndarray | None]:
+    """Find candidates that serve the scouts. If they are the whole panel, their table comes too."""
+    size, whole = settings.candidates, len(scouts) == len(panel.values)
+    if settings.trust < RECENT < panel.ends[scouts].max():
+        affordable = LONG_WORK / _work(space, panel, scouts)
+        size, whole = min(size, max(int(affordable), 2 * settings.kept)), False
+        panel, scouts = panel.latest(scouts, RECENT), np.arange(len(scouts))
+    # A bank that is thinned afterwards would lose what more rounds bring.
+    affordable = whole * SPARE_WORK / (_work(space, panel, scouts) * settings.candidates / 2)
+    rounds = int(np.clip(affordable, FEWEST_ROUNDS, MOST_ROUNDS)) * (
+        settings.refine and bool(space.priors)
+    )
+
     points = lattice(settings.candidates if space.priors else 1, len(space.priors))
     proposals: list[refinement.Proposal] = []
     candidates, powers = space.candidates(points), _powers(panel, scouts, settings)
     table = likelihood.table(space, panel, candidates, scouts)
-    rounds = _rounds(space, panel, scouts, settings)
     for number in track(range(rounds + 1), "Searching for candidates"):
         log_prior = refinement.log_prior_weights(points, proposals)
         log_weights = log_prior + powers * table.max(axis=2)
@@ -149,27 +162,22 @@ def _search(
         points, candidates = np.concatenate([points, added]), concatenate([candidates, more])
         proposals += sources
     stock = _Stock(points, candidates, log_prior)
-    if len(scouts) < len(panel.values) and proposals:
+    if not whole and len(points) > size:
         demand = (1 - RESERVE) * weights.mean(axis=0) + RESERVE * np.exp(log_prior)
-        kept, chances = refinement.thinned(demand, settings.candidates)
+        kept, chances = refinement.thinned(demand, size)
         stock = take(stock, kept)._replace(log_prior=log_prior[kept] - np.log(chances))
-    return stock, table
+    return stock, table if whole else None
 
 
 def _powers(panel: Panel, rows: np.ndarray, settings: Bank) -> Float[np.ndarray, "rows 1"]:
     return 1 / (1 + panel.counts[rows, None] / settings.trust)
 
 
-def _rounds(space: Space, panel: Panel, rows: np.ndarray, settings: Bank) -> int:
-    """How many rounds of refinement the work allows. Sizes decide, never the clock."""
-    if not (settings.refine and space.priors):
-        return 0
-    if len(rows) < len(panel.values):
-        return FEWEST_ROUNDS  # the bank is thinned afterwards, so more would be lost
+def _work(space: Space, panel: Panel, rows: np.ndarray) -> float:
+    """Roughly the operations that scoring one candidate takes. Sizes decide, never the clock."""
     width = space.stride + space.states
     columns = len(rows) * len(panel.powers) + 3 * width * len(np.unique(panel.patterns[rows]))
-    work = 3 * width * columns * panel.ends[rows].mean() * settings.candidates / 2
-    return int(np.clip(SPARE_WORK / work, FEWEST_ROUNDS, MOST_ROUNDS))
+    return 3 * width * columns * panel.ends[rows].mean()
 
 
 def _log_sum(logs: np.ndarray) -> np.ndarray:

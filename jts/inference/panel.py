@@ -147,6 +147,19 @@ class Panel:
         z = self._transformed(self.values[rows, :steps], rows) / self.units[rows, :, None]
         return _fitted(np.where(np.isnan(z), 0.0, z), steps)
 
+    def latest(self, rows: np.ndarray, steps: int) -> "Panel":
+        """The series `rows`, each from its first value in the `steps` steps up to its last."""
+        early = np.arange(self.values.shape[1]) < self.ends[rows, None] - steps
+        starts = np.argmax(self.observed[rows] & ~early, axis=1)
+        places = np.minimum(starts[:, None] + np.arange(steps), self.values.shape[1] - 1)
+        lengths = self.ends[rows] - starts
+        values = np.where(
+            np.arange(steps) < lengths[:, None], self.values[rows[:, None], places], np.nan
+        )
+        return dataclasses.replace(
+            self, values=values, lengths=lengths, phases=self.phases[rows] + starts
+        )
+
     def padded_steps(self, stride: int) -> int:
         return max(power_of_two(self.lengths.max()), 4 * stride)
 

@@ -217,7 +217,10 @@ def test_a_workbook_with_a_title_dates_and_sheets(tmp_path):
             "second table",
         ),
         ("month,y\n43101,1\n43132,2\n", "--time-unit excel"),
-        (CLEAN.replace("Zürich €,-7", "ZÜRICH €,-7") + "2024-01-01,Bern,1\n2024-03-01,Bern,1\n", r"ZÜRICH € \(line 4\) looks like"),
+        (
+            CLEAN.replace("Zürich €,-7", "ZÜRICH €,-7") + "2024-01-01,Bern,1\n2024-03-01,Bern,1\n",
+            r"ZÜRICH € \(line 4\) looks like",
+        ),
         ("month,units\n", "no rows"),
         ("", "time column"),
         (bytes(range(256)), "data.csv"),

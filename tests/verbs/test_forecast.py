@@ -67,6 +67,15 @@ def test_the_summary_says_what_was_found(fit):
     assert "trend" not in summary.loc["noise", "components"]
 
 
+def test_a_long_history_is_searched_on_its_end_and_filtered_whole():
+    t = np.arange(5100)
+    truth = 5 * np.sin(2 * np.pi * t / 2500)
+    y = (truth + np.random.default_rng(1).normal(0, 0.5, len(t)))[:5000]
+    y[2940:2960] = np.nan
+    long = jts.fit(jts.TimeSeries.from_array(y), season=2500)
+    np.testing.assert_allclose(jts.forecast(long, 100).mean[0], truth[5000:], atol=0.6)
+
+
 def test_a_log_model_reports_series_that_it_cannot_take():
     fit = jts.fit(series("growth", "noise"), b.Transformed(b.RandomWalk(), "log"))
     assert fit.summary().status.tolist() == ["ok", "unsuited"]
