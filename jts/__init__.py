@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jts.edges.reading import read
     from jts.edges.writing import write
     from jts.errors import InputError
-    from jts.inference.bank import Bank
+    from jts.inference.settings import Bank
     from jts.series.calendar import Step
     from jts.series.timeseries import TimeSeries
     from jts.verbs.fit import Fit, fit
@@ -19,7 +19,7 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that `jts --help` waits for neither JAX nor pandas.
 _HOMES = {
-    "Bank": "jts.inference.bank:Bank",
+    "Bank": "jts.inference.settings:Bank",
     "Fit": "jts.verbs.fit:Fit",
     "Forecast": "jts.verbs.forecast:Forecast",
     "InputError": "jts.errors:InputError",

@@ -60,7 +60,7 @@ def forecast(
     /,
     *,
     horizon: int,
-    reading: Annotated[Reading, Parameter(show=True)] = Reading(),  # noqa: B008
+    reading: Annotated[Reading, Parameter(show=True)] = Reading(),
     season: str | None = None,
     allow_negative: bool = False,
     quantiles: str = "0.1,0.5,0.9",

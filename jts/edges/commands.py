@@ -14,7 +14,7 @@ import platformdirs
 import jts
 from jts.edges.writing import TABLE_FORMATS, require_destination, write_text
 from jts.errors import InputError, require_count
-from jts.reporting import log, printable
+from jts.reporting import listing, log, printable
 from jts.verbs.forecast import checked_levels, require_size
 
 TERMINAL_ROWS = 24
@@ -49,7 +49,9 @@ def forecast(
 
     fit = jts.fit(jts.read(data, **reading), season=season, allow_negative=allow_negative)
     if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
-        log.info("%s series never went negative, and neither will the forecast.", f"{floored:,}")
+        log.info(
+            "Forecasts stay at or above zero for the %s series that always did.", f"{floored:,}"
+        )
     result = jts.forecast(fit, horizon, jax.random.key(seed), draws)
     frame = result.to_frame(quantiles)
     if out:
@@ -58,6 +60,8 @@ def forecast(
         jts.write(fit.summary(), summary)
     if plot:
         jts.plot(result, plot)
+    if written := [path for path in (out, summary, plot) if path]:
+        log.info("Wrote %s.", listing(written))
     if not out:
         show(frame)
 

@@ -83,7 +83,7 @@ def _holds_data(row: Sequence[str]) -> bool:
     cells = [cell for cell in row[:WIDEST_LOOK] if cell]
     if row and row[0].lower() in ("", "date", "time", "ds", "year", "month", "week", "day"):
         # Series may be named by numbers.
-        if row[0] or all(cell.isdigit() for cell in cells) and len(cells) > 1 and cells[0] in "01":
+        if row[0] or (all(cell.isdigit() for cell in cells) and len(cells) > 1 and cells[0] in "01"):
             return False
     return any(is_number(cell) or (could_be_time(cell) and len(cell) < 36) for cell in cells)
 

@@ -5,19 +5,17 @@ the data is done once for each. The table of their likelihoods then gives model 
 pooled prior and the evidence.
 """
 
-import dataclasses
-import math
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from jts.errors import InputError, require_count
 from jts.inference import filtering, likelihood, pooling, refinement
 from jts.inference.batching import concatenate, take
 from jts.inference.candidates import Candidates, Space
 from jts.inference.filtering import Choice, States
 from jts.inference.panel import Panel
+from jts.inference.settings import Bank
 from jts.kernels.lattice import lattice
 from jts.reporting import track
 
@@ -38,34 +36,6 @@ RESERVE = 0.25
 # steps. They guide the search, and the whole history weighs as many as fit in LONG_WORK.
 RECENT = 2048
 LONG_WORK = 3e11
-
-
-@dataclasses.dataclass(frozen=True)
-class Bank:
-    """Settings of the candidate bank. The defaults give the exact posterior, with pooling.
-
-    Attributes:
-        candidates: Points taken from the prior at first, and the size of a large panel's bank.
-        refine: Add candidates where a series' weight falls on only a few.
-        pooling: The prior over candidates counts as this many series, beside the panel's own.
-            `math.inf` turns pooling off.
-        trust: A series of n values counts as n·trust/(n + trust) in weighing candidates.
-        memory: The overall scale is learned from about this many of the latest values.
-        kept: Candidates that each series keeps for forecasting, resampled by weight.
-    """
-
-    candidates: int = 256
-    refine: bool = True
-    pooling: float = 150.0
-    trust: float = math.inf
-    memory: float = math.inf
-    kept: int = 32
-
-    def __post_init__(self) -> None:
-        require_count("candidates", self.candidates, most=2**14, least=32)
-        require_count("kept", self.kept, most=1024)
-        if not (self.pooling > 0 and self.trust > 0 and self.memory >= 4):
-            raise InputError("pooling and trust must be positive, and memory 4 or more.")
 
 
 class Posterior(NamedTuple):
@@ -103,17 +73,22 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
     picks = np.empty((len(order), settings.kept), np.int64)
     log_evidence, sizes, votes = np.empty(len(order)), np.empty(len(order)), None
     for rows in track(chunks, "Weighing candidates"):
-        table = likelihood.table(space, panel, stock.candidates, rows) if known is None else known
-        logs, choices = table.reshape(len(rows), -1), np.maximum(panel.allowed[rows].sum(axis=1), 1)
-        log_evidence[rows] = _log_sum(logs + log_prior) - np.log(choices)
-        alone = pooling.normalised(_powers(panel, rows, settings) * logs + log_prior)
-        sizes[rows] = refinement.effective_sizes(alone.reshape(table.shape).sum(axis=2))
+        table = (
+            likelihood.table(space, panel, stock.candidates, rows, settings)
+            if known is None
+            else known
+        )
+        exact, scores = (logs.reshape(len(rows), -1) for logs in table)
+        choices = np.maximum(panel.allowed[rows].sum(axis=1), 1)
+        log_evidence[rows] = _log_sum(exact + log_prior) - np.log(choices)
+        alone = pooling.normalised(scores + log_prior)
+        sizes[rows] = refinement.effective_sizes(alone.reshape(table.scores.shape).sum(axis=2))
         if votes is None:
             weights = pooling.pooled(alone, prior, settings.pooling)
             votes = weights.sum(axis=0)
         else:
             weights = pooling.informed(alone, prior, settings.pooling, votes)
-        picks[rows] = _resampled(weights.reshape(table.shape), settings.kept)
+        picks[rows] = _resampled(weights.reshape(table.scores.shape), settings.kept)
 
     transforms, picked = np.divmod(picks, len(stock.points))
     used, picked = np.unique(picked, return_inverse=True)
@@ -129,7 +104,7 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
 
 def _search(
     space: Space, panel: Panel, scouts: np.ndarray, settings: Bank
-) -> tuple[_Stock, np.ndarray | None]:
+) -> tuple[_Stock, likelihood.Table | None]:
     """Find candidates that serve the scouts. If they are the whole panel, their table comes too."""
     size, whole = settings.candidates, len(scouts) == len(panel.values)
     if settings.trust < RECENT < panel.ends[scouts].max():
@@ -144,11 +119,11 @@ def _search(
 
     points = lattice(settings.candidates if space.priors else 1, len(space.priors))
     proposals: list[refinement.Proposal] = []
-    candidates, powers = space.candidates(points), _powers(panel, scouts, settings)
-    table = likelihood.table(space, panel, candidates, scouts)
+    candidates = space.candidates(points)
+    table = likelihood.table(space, panel, candidates, scouts, settings)
     for number in track(range(rounds + 1), "Searching for candidates"):
         log_prior = refinement.log_prior_weights(points, proposals)
-        log_weights = log_prior + powers * table.max(axis=2)
+        log_weights = log_prior + table.scores.max(axis=2)
         weights = pooling.normalised(log_weights)
         sizes = refinement.effective_sizes(weights)
         collapsed = (sizes > 0) & (sizes < COLLAPSED)
@@ -158,7 +133,7 @@ def _search(
             points, log_weights[collapsed], settings.candidates // 2
         )
         more = space.candidates(added)
-        table = np.concatenate([table, likelihood.table(space, panel, more, scouts)], axis=1)
+        table = concatenate([table, likelihood.table(space, panel, more, scouts, settings)], axis=1)
         points, candidates = np.concatenate([points, added]), concatenate([candidates, more])
         proposals += sources
     stock = _Stock(points, candidates, log_prior)
@@ -167,10 +142,6 @@ def _search(
         kept, chances = refinement.thinned(demand, size)
         stock = take(stock, kept)._replace(log_prior=log_prior[kept] - np.log(chances))
     return stock, table if whole else None
-
-
-def _powers(panel: Panel, rows: np.ndarray, settings: Bank) -> Float[np.ndarray, "rows 1"]:
-    return 1 / (1 + panel.counts[rows, None] / settings.trust)
 
 
 def _work(space: Space, panel: Panel, rows: np.ndarray) -> float:

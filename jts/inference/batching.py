@@ -21,9 +21,9 @@ def take(tree: T, index: np.ndarray | slice) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def concatenate(trees: list[T]) -> T:
-    """Join trees along the leading axis of every leaf."""
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+def concatenate(trees: list[T], axis: int = 0) -> T:
+    """Join trees along an axis of every leaf."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
 
 
 def groups(labels: np.ndarray) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +24,10 @@ SERIES_PER_ITEM = 8
 
 
 class Sums(NamedTuple):
-    """All that the likelihood needs of a series under a candidate."""
+    """All that a score needs of a series under a candidate, for its near and then its far errors."""
 
-    squares: Float[np.ndarray, "n k transforms"]  # of the standardised innovations
-    log_scales: Float[np.ndarray, "n k"]
+    squares: Float[np.ndarray, "2 n k transforms"]
+    log_scales: Float[np.ndarray, "2 n k 1"]
 
 
 class Choice(NamedTuple):
@@ -63,7 +63,7 @@ class Timeline(NamedTuple):
 def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums:
     """Score the series `rows` under every candidate."""
     count, kinds = len(bank.initial.mean), len(panel.powers)
-    result = Sums(np.empty((len(rows), count, kinds)), np.empty((len(rows), count)))
+    result = Sums(np.empty((2, len(rows), count, kinds)), np.empty((2, len(rows), count, 1)))
     steps, timeline_of = panel.padded_steps(space.stride), _timelines(space, panel)
     longest_first = np.argsort(-panel.ends[rows], kind="stable")
     tiles = [
@@ -84,9 +84,10 @@ def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums
             for batch, _ in track(calls, "Scoring candidates")
         ]
         squares, log_scales = (np.concatenate(part)[:count] for part in zip(*parts, strict=True))
-        result.squares[tile[:real]] = squares.reshape(count, -1, kinds).swapaxes(0, 1)[:real]
-        totals = np.cumsum(log_scales, axis=1)[:, panel.ends[members[:real]] - 1]
-        result.log_scales[tile[:real]] = totals.T
+        squares = squares.reshape(count, 2, -1, kinds)[:, :, :real]
+        totals = np.cumsum(log_scales, axis=2)[..., panel.ends[members[:real]] - 1, None]
+        for table, part in zip(result, (squares, totals), strict=True):
+            table[:, tile[:real]] = np.moveaxis(part, 0, 2)
     return result
 
 
@@ -100,10 +101,10 @@ def states(
     shape = choice.candidates.shape
     means, squares = np.empty((*shape, space.states)), np.empty(shape)
     shared, tables = np.empty(shape, np.int64), []
-    for call in _calls(space, panel, bank, choice, weights, ("means", "squares", "covariance")):
+    for call in _calls(space, panel, bank, choice, weights, ("means", "near", "covariance")):
         where, item, column = call.where, call.item, call.column
         means[where] = call.swept["means"][item, :, column]
-        squares[where] = call.swept["squares"][item, column]
+        squares[where] = call.swept["near"].squares[item, column]
         # A candidate's items are adjacent, and have the same covariance.
         kept, first, table_row = np.unique(call.candidates, return_index=True, return_inverse=True)
         shared[where] = (tables[-1][0] if tables else 0) + table_row[item]
@@ -130,7 +131,7 @@ class _Call(NamedTuple):
     column: np.ndarray
     candidates: np.ndarray
     series: int
-    swept: dict[str, np.ndarray]
+    swept: dict[str, Any]
 
 
 def _calls(
@@ -210,9 +211,9 @@ def _sweep(candidate: Candidates, timeline: Timeline, y: Array, weights: Array) 
 
 
 @jax.jit
-def _score(bank: Candidates, timeline: Timeline, y: Array, weights: Array) -> tuple[Array, Array]:
+def _score(bank: Candidates, timeline: Timeline, y: Array, weights: Array) -> strided.Errors:
     swept = jax.vmap(_sweep, (0, None, None, None))(bank, timeline, y, weights)
-    return swept.squares, swept.log_scales
+    return jax.tree.map(lambda *both: jnp.stack(both, axis=1), swept.near, swept.far)
 
 
 @functools.partial(jax.jit, static_argnames="outputs")

@@ -1,16 +1,19 @@
 """Marginal likelihoods from the filter's sums, with the overall scale σ integrated out."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from jts.inference import filtering
 from jts.inference.candidates import Candidates, Space
 from jts.inference.panel import Panel
+from jts.inference.settings import Bank
 
 # A short series takes the panel's size of step as firmly as this many observations would tell it.
 BORROWED_COUNT = 4
+# Far errors are few and noisy in a short series. At this length they get half of their share.
+HALF_FORESIGHT = 200
 TINY = 1e-300
 
 
@@ -20,22 +23,33 @@ def scale_prior(steps: np.ndarray, step_variance: np.ndarray) -> tuple[np.ndarra
     return shape, shape * steps**2 / (step_variance + TINY)
 
 
+class Table(NamedTuple):
+    """Each is series × candidates × transforms, and −inf where the candidate cannot serve."""
+
+    exact: np.ndarray  # the log density in the data's units, given the first value if that is open
+    scores: np.ndarray  # what the weights follow, under the settings' trust and foresight
+
+
 def table(
-    space: Space, panel: Panel, candidates: Candidates, rows: np.ndarray
-) -> Float[np.ndarray, "rows k transforms"]:
-    """The log density of each series in its own units, given its first value if that is open."""
-    sums = filtering.sums(space, panel, candidates, rows)
-    half = panel.counts[rows, None, None] / 2
-    logs = (
-        panel.log_jacobians[rows, None, :] - half * np.log(2 * np.pi) - sums.log_scales[..., None]
+    space: Space, panel: Panel, candidates: Candidates, rows: np.ndarray, settings: Bank
+) -> Table:
+    """Weigh every candidate for the series `rows`."""
+    (squares, far_squares), (log_scales, far_log_scales) = filtering.sums(
+        space, panel, candidates, rows
     )
-    with np.errstate(invalid="ignore", divide="ignore"):
+    counts = panel.counts[rows, None, None]
+    exact = panel.log_jacobians[rows, None, :] - counts / 2 * np.log(2 * np.pi) - log_scales
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         if space.scale_free:
-            logs += _integrated(half, sums.squares, panel.borrowed_steps[rows], candidates)
+            exact += _integrated(counts / 2, squares, panel.borrowed_steps[rows], candidates)
         else:
-            logs -= sums.squares / 2
+            exact -= squares / 2
+        precision = counts / (squares + TINY) if space.scale_free else 1.0
+        far_minus_near = log_scales - far_log_scales + (squares - far_squares) * precision / 2
+        foresight = settings.foresight * counts / (counts + HALF_FORESIGHT)
+        scores = (exact + foresight * far_minus_near) / (1 + counts / settings.trust)
     # A candidate whose variance vanished or overflowed gets no weight.
-    return np.where(np.isfinite(logs), logs, -np.inf)
+    return Table(*(np.where(np.isfinite(logs), logs, -np.inf) for logs in (exact, scores)))
 
 
 def _integrated(

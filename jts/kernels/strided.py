@@ -48,11 +48,18 @@ class Stride(NamedTuple):
     covariance: Float[Array, "stride stride"]
 
 
+class Errors(NamedTuple):
+    """How well n series were predicted."""
+
+    squares: Float[Array, " n"]  # weighted sum of the squared standardised errors
+    log_scales: Float[Array, " steps"]  # log sd of each error; zero at missing steps
+
+
 class Swept(NamedTuple):
     """What filtering n series leaves."""
 
-    squares: Float[Array, " n"]  # weighted sum of squared standardised innovations
-    log_scales: Float[Array, " steps"]  # log sd of each innovation; zero at missing steps
+    near: Errors  # of predictions one step ahead, which make up the likelihood
+    far: Errors  # of predictions from the start of each stride
     predictions: Float[Array, "steps n"]  # one step ahead
     means: Float[Array, "d n"]  # of the state at step `length`
     covariance: Float[Array, "d d"]
@@ -146,11 +153,18 @@ def sweep(
         seen = part(observed) & (jnp.arange(size) < steps)
         covariance, block = stride(model, swept.covariance, part(design), seen, steps)
         expected = block.loadings @ swept.means
-        innovations = block.whitening @ (part(y) - expected)
+        errors = part(y) - expected
+        innovations = block.whitening @ errors
         learned = jnp.tril(block.covariance @ block.whitening.T, -1) @ innovations
+        far_scales = jnp.sqrt(jnp.where(seen, jnp.diag(block.covariance), 1))
+
+        def tallied(past: Errors, standardised: Array, scales: Array) -> Errors:
+            squares = jnp.sum(part(weights) * standardised**2, axis=0)
+            return Errors(past.squares + squares, place(past.log_scales, jnp.log(scales)))
+
         return Swept(
-            squares=swept.squares + jnp.sum(part(weights) * innovations**2, axis=0),
-            log_scales=place(swept.log_scales, jnp.log(jnp.diag(block.root))),
+            near=tallied(swept.near, innovations, jnp.diag(block.root)),
+            far=tallied(swept.far, errors * (1 / far_scales)[:, None], far_scales),
             predictions=place(swept.predictions, expected + learned),
             means=advance(block.transition, swept.means) + block.gains @ innovations,
             covariance=covariance,
@@ -158,5 +172,6 @@ def sweep(
 
     means = jnp.broadcast_to(initial.mean[:, None], (len(initial.mean), y.shape[1]))
     zeros = jnp.zeros_like(y)
-    start = Swept(zeros[0], zeros[:, 0], zeros, means, initial.covariance)
+    none = Errors(zeros[0], zeros[:, 0])
+    start = Swept(none, none, zeros, means, initial.covariance)
     return jax.lax.fori_loop(0, strides, step, start)

@@ -49,7 +49,7 @@ def of(belief: Family, x: Any, at: Any) -> tuple[Any, Any, int]:
     """Values as [series ×] n × d, their design as [series ×] n × p, and n before any padding."""
     outputs = shape_of(belief).outputs
     if isinstance(x, TimeSeries):
-        together = outputs is not None or x.values.ndim == 2 and len(x.values) == 1
+        together = outputs is not None or (x.values.ndim == 2 and len(x.values) == 1)
         if outputs is not None and not is_traced(x) and not x.is_aligned:
             raise InputError("The outputs of one family need the same times. Call `align` first.")
         if at is None and isinstance(belief, Regression) and belief.origin is not None:
@@ -143,8 +143,8 @@ def _array(value: Any) -> Any:
     return (
         array
         if array.dtype in (np.float32, np.float64)
-        or array.dtype == np.uint32
-        and array.shape[-1:] == (2,)
+        or (array.dtype == np.uint32
+        and array.shape[-1:] == (2,))
         else array.astype(float)
     )
 

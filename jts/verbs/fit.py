@@ -12,9 +12,10 @@ from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.errors import InputError
 from jts.inference import bank, filtering, paths
-from jts.inference.bank import Bank, Posterior
+from jts.inference.bank import Posterior
 from jts.inference.candidates import Space
 from jts.inference.panel import SHORT, Panel
+from jts.inference.settings import Bank
 from jts.kernels.precision import eagerly
 from jts.kernels.transforms import POWERS
 from jts.reporting import listing, log
@@ -22,7 +23,7 @@ from jts.series.timeseries import TimeSeries
 from jts.verbs import description
 
 # Real series are not drawn from the automatic model, so it weighs their evidence with caution.
-AUTOMATIC_BANK = Bank(trust=80.0, memory=30.0)
+AUTOMATIC_BANK = Bank(trust=80.0, foresight=0.5, memory=30.0)
 # A season of the calendar is modelled once the longest series covers it this many times.
 FEWEST_CYCLES = 1.5
 MAX_STATES = 512

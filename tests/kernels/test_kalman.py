@@ -126,13 +126,24 @@ def test_strided_filter_equals_the_plain_one(length):
     dynamics = strided.Dynamics(own.transition, own.disturbance, own.loading, drift, own.noise)
     with eagerly():
         lifted = jax.jit(strided.lift, static_argnums=1)(dynamics, 8)
-        columns = np.nan_to_num(y)[:, None], np.ones((STEPS, 1))
+        columns = np.nan_to_num(y)[:, None], (seen & (np.arange(STEPS) < length))[:, None] * 1.0
         swept = jax.device_get(
             jax.jit(strided.sweep)(lifted, initial, design, seen, length, *columns, 5)
         )
     constant = seen[:length].sum() * np.log(2 * np.pi)
-    log_likelihood = -(swept.squares[0] + constant) / 2 - swept.log_scales.sum()
+    log_likelihood = -(swept.near.squares[0] + constant) / 2 - swept.near.log_scales.sum()
     assert log_likelihood == pytest.approx(plain.log_likelihood, abs=1e-8)
+    far = 0.0
+    for start in range(0, length, 8):
+        end = min(start + 8, length)
+        blind = kalman.filter(
+            whole._replace(loading=loadings[:end]),
+            np.where(np.arange(end) < start, y[:end], np.nan),
+        )
+        far += np.nansum(
+            ((y[:end] - blind.mean) ** 2 / blind.variance + np.log(blind.variance))[start:]
+        )
+    assert swept.far.squares[0] + 2 * swept.far.log_scales.sum() == pytest.approx(far, abs=1e-8)
     np.testing.assert_allclose(swept.predictions[:length, 0], plain.mean[:-1], atol=1e-8)
     np.testing.assert_allclose(swept.means[:, 0], plain.predicted.mean[-1], atol=1e-8)
     np.testing.assert_allclose(swept.covariance, plain.predicted.covariance[-1], atol=1e-8)

@@ -76,6 +76,18 @@ def test_a_long_history_is_searched_on_its_end_and_filtered_whole():
     np.testing.assert_allclose(jts.forecast(long, 100).mean[0], truth[5000:], atol=0.6)
 
 
+def test_smooth_data_that_always_return_do_not_get_a_random_walks_intervals():
+    """One step ahead, these look like a trend that runs on."""
+    shocks = np.random.default_rng(2).normal(size=1540)
+    y = np.convolve(shocks, np.hanning(41), "valid") + np.random.default_rng(3).normal(
+        0, 0.02, 1500
+    )
+    low, high = jts.forecast(jts.fit(jts.TimeSeries.from_array(y)), 60).quantiles([0.1, 0.9])[
+        :, 0, -1
+    ]
+    assert high - low < 3 * np.ptp(np.quantile(y, [0.1, 0.9]))
+
+
 def test_a_log_model_reports_series_that_it_cannot_take():
     fit = jts.fit(series("growth", "noise"), b.Transformed(b.RandomWalk(), "log"))
     assert fit.summary().status.tolist() == ["ok", "unsuited"]
