@@ -79,7 +79,7 @@ def _check_outputs(data: Path, outputs: list[tuple[Path | None, Collection[str]]
 def _cache_compilation() -> None:
     """Keep compiled kernels between runs, which is most of the time that a small job takes."""
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("jts")
         with contextlib.suppress(OSError):
             # Whoever can write there can run code, so it is the user's alone.

@@ -113,7 +113,7 @@ def _type(cells: Sequence[str]) -> pyarrow.DataType:
 
 @dataclasses.dataclass(frozen=True)
 class _Body:
-    """The lines below the header. pandas' parser takes several times as long to keep them as text."""
+    """The lines below the header. Arrow keeps cells as text several times faster than pandas."""
 
     data: pyarrow.Buffer
     encoding: str

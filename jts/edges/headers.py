@@ -18,7 +18,6 @@ def find_header(
     """The column names, and the position of the row after them. `numbers` name the rows."""
     rows = [[cell.strip() for cell in row] for row in rows]
     sizes = [sum(map(bool, row)) for row in rows]
-    # A comment begins with # and a space, or with # in a row that is narrower than the table.
     live = [i for i, row in enumerate(rows) if sizes[i] > 1 and not row[0].startswith("#")]
     if not live:
         raise InputError("It holds no table with a time column and a value column.")
@@ -50,43 +49,38 @@ def _above_longest_run(
     runs: dict[int | None, list[int]] = {}
     header = None
     first_seen: dict[tuple[str, ...], int] = {}
-    for i in range(len(rows)):
-        if _holds_data(rows[i]) and i in live:
+    for i, row in enumerate(rows):
+        below = next((rows[j] for j in live if j > i), row)
+        # Series may be named by numbers: words above a column of times are still a header.
+        tops_times = _starts_with_time(below) and not (
+            runs or header == i - 1 or _starts_with_time(row)
+        )
+        if i in live and _holds_data(row) and not tops_times:
             runs.setdefault(header, []).append(i)
-        elif sizes[i] > 1 or (sizes[i] and len(rows[i]) == 2 and not rows[i][0] and not runs):
-            if _names_columns(rows, i, header if not runs.get(header) else None, live):
-                header = first_seen.setdefault(tuple(rows[i]), i)
+        elif sizes[i] > 1 or (sizes[i] and tops_times and not row[0]):
+            above = rows[i - 1] if header == i - 1 and not runs.get(header) else []
+            if _names_columns(row, above, below):
+                header = first_seen.setdefault(tuple(row), i)
     if not runs:
         return live[0], live[0] + 1
     header = max(runs, key=lambda header: len(runs[header]))
     return header, runs[header][0]
 
 
-def _names_columns(
-    rows: Sequence[Sequence[str]], i: int, above: int | None, live: list[int]
-) -> bool:
+def _names_columns(row: Sequence[str], header_above: Sequence[str], below: Sequence[str]) -> bool:
     """Whether a row of words is a header, and not a comment, a row of gaps or a line of units."""
-    row = rows[i]
-    below = next((rows[j] for j in live if j > i and _holds_data(rows[j])), row)
     if row[0].startswith("#") and (len(row) != len(below) or _holds_data(row)):
         return False
-    if any(cell and is_missing(cell) and cell.lower() != "x" for cell in row[1:]):
+    if any(cell and is_missing(cell) and not cell.isalpha() for cell in row[1:]):
         return False
     filled = sum(map(bool, row))
-    if above is not None and i == above + 1 and filled < sum(map(bool, rows[above])) == len(below):
-        return False
-    return filled * 2 >= sum(map(bool, below))
+    is_units = filled < sum(map(bool, header_above)) == len(below)
+    return not is_units and filled * 2 >= sum(map(bool, below))
 
 
 def _holds_data(row: Sequence[str]) -> bool:
-    """Whether a row has a time, or numbers for half of its cells or at its end."""
-    cells = [cell for cell in row[:WIDEST_LOOK] if cell]
-    if row and row[0].lower() in ("", "date", "time", "ds", "year", "month", "week", "day"):
-        # Series may be named by numbers.
-        if row[0] or (all(cell.isdigit() for cell in cells) and len(cells) > 1 and cells[0] in "01"):
-            return False
-    return any(is_number(cell) or (could_be_time(cell) and len(cell) < 36) for cell in cells)
+    return any(is_number(cell) or could_be_time(cell) for cell in row[:WIDEST_LOOK])
 
 
 def _starts_with_time(row: Sequence[str]) -> bool:
-    return could_be_time(row[0]) or is_number(row[0])
+    return bool(row) and (could_be_time(row[0]) or is_number(row[0]))

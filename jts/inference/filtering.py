@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jts.inference.batching import batches, groups, power_of_two, take
+from jts.inference.batching import batches, concatenate, groups, power_of_two, take
 from jts.inference.candidates import Candidates, Space
 from jts.inference.panel import Panel
 from jts.kernels import strided
@@ -24,7 +24,7 @@ SERIES_PER_ITEM = 8
 
 
 class Sums(NamedTuple):
-    """All that a score needs of a series under a candidate, for its near and then its far errors."""
+    """All that a score needs of a series under a candidate: near errors, and then far."""
 
     squares: Float[np.ndarray, "2 n k transforms"]
     log_scales: Float[np.ndarray, "2 n k 1"]
@@ -54,8 +54,8 @@ class States(NamedTuple):
 class Timeline(NamedTuple):
     """What the series in one call have in common."""
 
-    design: Float[np.ndarray, "steps q"]
-    observed: np.ndarray
+    design: Any  # steps × q
+    observed: Any
     length: int
     strides: int
 
@@ -83,7 +83,7 @@ def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums
             jax.device_get(_score(take(bank, batch), shared, y, weights))
             for batch, _ in track(calls, "Scoring candidates")
         ]
-        squares, log_scales = (np.concatenate(part)[:count] for part in zip(*parts, strict=True))
+        squares, log_scales = take(concatenate(parts), slice(count))
         squares = squares.reshape(count, 2, -1, kinds)[:, :, :real]
         totals = np.cumsum(log_scales, axis=2)[..., panel.ends[members[:real]] - 1, None]
         for table, part in zip(result, (squares, totals), strict=True):
@@ -100,18 +100,18 @@ def states(
     """
     shape = choice.candidates.shape
     means, squares = np.empty((*shape, space.states)), np.empty(shape)
-    shared, tables = np.empty(shape, np.int64), []
+    shared, table_size = np.empty(shape, np.int64), 0
+    tables = []
     for call in _calls(space, panel, bank, choice, weights, ("means", "near", "covariance")):
         where, item, column = call.where, call.item, call.column
         means[where] = call.swept["means"][item, :, column]
         squares[where] = call.swept["near"].squares[item, column]
-        # A candidate's items are adjacent, and have the same covariance.
+        # The items of one candidate have the same covariance.
         kept, first, table_row = np.unique(call.candidates, return_index=True, return_inverse=True)
-        shared[where] = (tables[-1][0] if tables else 0) + table_row[item]
-        end = (tables[-1][0] if tables else 0) + len(kept)
-        tables.append((end, call.swept["covariance"][first], kept, np.full(len(kept), call.series)))
-    _, *columns = zip(*tables, strict=True)
-    return States(means, squares, shared, *map(np.concatenate, columns))
+        shared[where] = table_size + table_row[item]
+        table_size += len(kept)
+        tables.append((call.swept["covariance"][first], kept, np.full(len(kept), call.series)))
+    return States(means, squares, shared, *concatenate(tables))
 
 
 def predictions(

@@ -68,7 +68,7 @@ def sample(
     horizon: int,
     draws: int,
 ) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "rows horizon draws"]]]:
-    """Batches of the `wanted` series with their paths. `clock` extends the panel's over the horizon.
+    """Batches of the `wanted` series with their paths. `clock` runs on over the horizon.
 
     Each series draws from a random stream of its own, named by a row of uint32 in `streams`.
     """

@@ -22,7 +22,7 @@ EDGE = 1e-9
 class Proposal(NamedTuple):
     """A Gaussian on the probit scale, and how many candidates came from it."""
 
-    count: int
+    size: int
     mean: Float[np.ndarray, " d"]
     root: Float[np.ndarray, "d d"]
 
@@ -42,7 +42,7 @@ def log_prior_weights(
     from scipy.special import ndtri
 
     x = ndtri(points)
-    log_density = np.full(len(x), np.log(len(x) - sum(p.count for p in proposals)))
+    log_density = np.full(len(x), np.log(len(x) - sum(p.size for p in proposals)))
     for count, mean, root in proposals:
         distance = np.sum(((x - mean) @ np.linalg.inv(root).T) ** 2, axis=1)
         log_ratio = (np.sum(x**2, axis=1) - distance) / 2 - np.sum(np.log(np.diag(root)))

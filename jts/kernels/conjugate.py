@@ -182,7 +182,7 @@ class Gaussian(Family):
 
 
 class Regression(Gaussian):
-    """x ~ N(weightsᵀ·u, Σ), weights ~ N(`weights`, Σ ⊗ precision⁻¹), Σ ~ inverse Wishart(dof, scale).
+    """x ~ N(Wᵀu, Σ), W ~ N(weights, Σ ⊗ precision⁻¹), Σ ~ inverse Wishart(dof, scale).
 
     With one output, `weights` is a vector, and Σ ~ inverse gamma(dof/2, scale/2). A regression on
     time has u = (1, time since `origin` in `unit`s): see `jts.conjugate.on_time`.

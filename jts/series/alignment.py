@@ -169,7 +169,7 @@ def _fill(
 
 
 def _sources(switches: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """How many of `switches` each wanted time has reached. The shorter list is the one looked up."""
+    """How many of `switches` each wanted time has reached. The shorter list is looked up."""
     if len(wanted) <= len(switches):
         return switches.searchsorted(wanted, "right")
     return np.bincount(wanted.searchsorted(switches), minlength=len(wanted) + 1)[:-1].cumsum()

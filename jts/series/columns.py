@@ -10,7 +10,7 @@ import pandas as pd
 from jts.errors import InputError
 from jts.reporting import listing, log
 from jts.series import numbers
-from jts.series.spellings import MONTHS, could_be_time
+from jts.series.spellings import MONTH_NAME, could_be_time
 from jts.series.table import Options, Table
 from jts.series.times import ranked
 
@@ -52,7 +52,7 @@ def period_names(names: list[str]) -> list[str]:
 def unpivoted(table: Table, options: Options) -> tuple[Table, Options] | None:
     """Periods across the top, or years down and months across, as a long table."""
     frame, names = table.frame, list(table.frame.columns)
-    months = [n for n in names if re.fullmatch(rf"(?i)({'|'.join(MONTHS)})[a-z]*\.?", n)]
+    months = [name for name in names if _is_month(name)]
     parts = months if len(months) == 12 else [n for n in names if re.fullmatch("(?i)q[1-4]", n)]
     years = [n for n in names if n not in parts and _share(frame[n], _is_year) > 0.8][:1]
     periods = parts if len(parts) in (4, 12) and years else period_names(names)
@@ -224,7 +224,7 @@ def _is_year(text: str) -> bool:
 
 
 def _is_month(text: str) -> bool:
-    return text.isalpha() and could_be_time(f"{text} 2000")
+    return bool(re.fullmatch(rf"(?i)({MONTH_NAME})\.?", text))
 
 
 def _is_dated(column: pd.Series) -> bool:

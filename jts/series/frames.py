@@ -202,13 +202,13 @@ def _refuse_mistyped_keys(
                 return  # so in this table, such differences are meant
             raise InputError(
                 f"{labels.describe(rare)} ({table.rows(series == rare)}) looks like"
-                f" {labels.describe(usual)}, and fills times that it lacks. Spell them alike if they"
+                f" {labels.describe(usual)}, and fills times it lacks. Spell them alike if they"
                 " are one series, and more differently if not."
             )
 
 
 def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) -> Times:
-    """Give local times their zone. Of two rows in the hour that repeats, the later is the second."""
+    """Give local times their zone. In the hour that repeats, the order of rows decides."""
     if zone is None:
         if when.calendar.zone == times.VARYING_OFFSETS:
             raise InputError(
@@ -224,8 +224,8 @@ def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) 
     skipped = (calendar.wall(first) != when.ticks) & (when.ticks % DAY != 0)
     if skipped.any():
         raise InputError(
-            f"{when.calendar.text(when.ticks[skipped][0])} ({table.rows(skipped[when.codes])}) never"
-            f" happened in {zone}: daylight saving skipped it. Check --timezone."
+            f"{when.calendar.text(when.ticks[skipped][0])} ({table.rows(skipped[when.codes])})"
+            f" never happened in {zone}: daylight saving skipped it. Check --timezone."
         )
     repeats = np.flatnonzero((first != second)[when.codes])
     newest_first = np.mean(np.diff(when.codes, prepend=0) < 0) > np.mean(

@@ -72,7 +72,7 @@ def _with_step(flat: Flat, calendar: Calendar, step: Step | None, name: Namer) -
 
 
 def exact(rows: Rows, calendar: Calendar) -> Calendar:
-    """`calendar` with the step from every entry to the next, if there is one, and else with none."""
+    """`calendar` with the step from every entry to the next, or with none."""
     if rows.values.shape[1] < 2:
         return calendar
     shared = Rows(*(field[:1] for field in rows)) if rows.share_times else rows
@@ -88,7 +88,7 @@ def exact(rows: Rows, calendar: Calendar) -> Calendar:
 
 
 def common_step(flat: Flat, calendar: Calendar) -> Step:
-    """The calendar step that the times lie on, or else the greatest common divisor of their gaps."""
+    """The calendar step that the times lie on, or else the greatest divisor of their gaps."""
     gaps = gaps_of(flat, calendar)
     if not len(gaps.counts):
         raise InputError(ONE_TIME)
@@ -176,7 +176,7 @@ def _refuse_sales_export(flat: Flat, rows: Rows, labels: Labels) -> None:
         count > max(2, ABSENT_SHARE * rows.lengths[small].sum())
         and ((known >= 1) & (known % 1 == 0)).all()
     ):
-        worst = np.argmax(absent * small)
+        worst = int(np.argmax(absent * small))
         raise InputError(
             f"The values are small counts with no zeros, and {count:,} rows are absent"
             f" ({absent[worst]:,} of {labels.describe(worst)}). Pass --absent zero if nothing"

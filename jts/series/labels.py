@@ -53,7 +53,7 @@ class Labels:
     def find(
         self, names: Sequence[str | Key], keys: Mapping[str, str | Sequence[str]]
     ) -> list[int]:
-        """The positions of the series that have one of `names`, if any are given, and these keys."""
+        """The positions of the series that have these keys, among `names` if any are given."""
         if unknown := [name for name in names if name not in self._positions]:
             raise InputError(
                 f"No series is named {listing(unknown)}. There are {listing(self.names)}."

@@ -112,9 +112,8 @@ def _check_belief(belief: Family) -> None:
         is_matrix = name == "precision" or (name == "scale" and shape_of(belief).outputs)
         sizes = np.diagonal(np.atleast_2d(value), axis1=-2, axis2=-1) if is_matrix else value
         if not np.isfinite(value).all() or (not signed and (sizes < 0).any()):
-            raise InputError(
-                f"{type(belief).__name__}'s {name} must be finite{'' if signed else ' and not negative'}."
-            )
+            kind = "finite" if signed else "finite and not negative"
+            raise InputError(f"{type(belief).__name__}'s {name} must be {kind}.")
 
 
 def _check_support(belief: Family, x: np.ndarray) -> None:
@@ -143,8 +142,7 @@ def _array(value: Any) -> Any:
     return (
         array
         if array.dtype in (np.float32, np.float64)
-        or (array.dtype == np.uint32
-        and array.shape[-1:] == (2,))
+        or (array.dtype == np.uint32 and array.shape[-1:] == (2,))
         else array.astype(float)
     )
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 GERMAN_MONTHS = {"mär": "mar", "mrz": "mar", "mai": "may", "okt": "oct", "dez": "dec"}
 OFFSET = r"(?::\d\d(?:\.\d+)?) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 TIME_OF_DAY = r"[t ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$"
@@ -95,14 +94,19 @@ SPELLINGS = (
 )
 
 
+MONTH_NAME = (
+    "jan(uary?)?|feb(ruary?)?|mar(ch)?|märz?|mrz|apr(il)?|ma[yi]|jun[ei]?|jul[yi]?|aug(ust)?"
+    "|sep(t|tember)?|o[ck]t(ober)?|nov(ember)?|de[cz](ember)?"
+)
+_PERIOD = r"([qhsmw]|kw|week|quarter) ?\d\d?"
+_TIME_LIKE = re.compile(
+    rf"""\d[-/.]\d\d?[-/.]\d | ^\d{{4}}[-/ ]\d\d?$ | ^\d\d?[-/]\d{{4}}$ | ^\d{{8}}T
+    | \d{{4}}\W*(?-x:{_PERIOD})$ | ^(?-x:{_PERIOD})\W+\d{{4}}$
+    | (^|[\W\d])({MONTH_NAME})\W*\d(\d|(st|nd|rd|th)?\W+\d\d) | \d{{4}}\W+({MONTH_NAME})\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
 def could_be_time(text: str) -> bool:
     """A quick look, before the readers are tried. A plain number is not a spelled time."""
-    month = "|".join([*MONTHS, *GERMAN_MONTHS])
-    return len(text) <= 40 and bool(
-        re.search(
-            rf"(?i)\d[-/.]\d\d?[-/.]\d|^\d{{4}}[-/ ]\d\d?$|^\d\d?[-/]\d{{4}}$|^\d{{8}}T|^\d{{4}} \d\d? \d"
-            rf"|\d{{4}}\W*([qhsmw]|kw|week|quarter) ?\d\d?$|^([qhsmw]|kw|week|quarter) ?\d\d?\W+\d{{4}}$"
-            rf"|(^|[\W\d])({month})[a-z]*\W*\d(\d|(st|nd|rd|th)?\W+\d\d)|\d{{4}}\W+({month})[a-z]*\b",
-            text,
-        )
-    )
+    return len(text) <= 40 and bool(_TIME_LIKE.search(text))

@@ -1,7 +1,7 @@
 """A user's table, and what the user says about it."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, TypedDict
 
 import pandas as pd
@@ -42,7 +42,7 @@ class Options(TypedDict, total=False):
     absent: Literal["missing", "zero"] | None
 
 
-CHOICES: dict[str, Iterable[str]] = {
+CHOICES: dict[str, Collection[str]] = {
     "time_unit": TIME_UNITS,
     "date_order": ORDERS,
     "decimal": ("point", "comma"),

@@ -179,7 +179,8 @@ class TimeSeries(eqx.Module):
             rows = self.rows
             return self._with(rows._replace(values=np.where(rows.inside, values, np.nan)))
         inside = jnp.arange(self.values.shape[-1]) < jnp.asarray(self.lengths)[..., None]
-        return dataclasses.replace(self, values=jnp.where(inside, jnp.asarray(values), jnp.nan))
+        masked: Any = jnp.where(inside, jnp.asarray(values), jnp.nan)
+        return dataclasses.replace(self, values=masked)
 
     def select(self, *names: str | Key, **keys: str | Sequence[str]) -> "TimeSeries":
         """The series with these names, or with these keys: `select(state=["NSW", "VIC"])`."""
@@ -328,7 +329,7 @@ class TimeSeries(eqx.Module):
         if not self.is_empty:
             words.append(" to ".join(self.calendar.text(self.calendar.tick(t)) for t in self.span))
         words.append(f"in steps of {self.step}" if self.step else "with no even step")
-        return f"TimeSeries({', '.join(words + [self.timezone] if self.timezone else words)})"
+        return f"TimeSeries({', '.join(filter(None, [*words, self.timezone]))})"
 
     def _with(self, rows: Rows, calendar: Calendar | None = None) -> "TimeSeries":
         return TimeSeries.of(rows, self.labels, calendar or self.calendar)

@@ -248,7 +248,7 @@ def _predictions(engine: Engine) -> np.ndarray:
 
 def _report(series: TimeSeries, status: np.ndarray) -> None:
     reports = [
-        f"{listing(map(series.labels.describe, rows), separator='; ')}: {note}."
+        f"{listing(map(series.labels.describe, rows.tolist()), separator='; ')}: {note}."
         for kind, note in NOTES.items()
         if kind != Status.CONSTANT and len(rows := np.flatnonzero(status == kind))
     ]

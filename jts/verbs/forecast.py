@@ -47,9 +47,10 @@ class Forecast:
     def draws(self) -> Float[np.ndarray, "count series horizon"]:
         """The paths. A sum over steps or series in one draw is a draw of that sum."""
         if self.ticks.size * self.count > MAX_DRAWS_SIZE:
+            gigabytes = self.ticks.size * self.count * 8 / 2**30
             raise InputError(
-                f"These draws would take {self.ticks.size * self.count * 8 / 2**30:,.0f} GB. Ask for"
-                " fewer, or use `to_frame`, which never holds them all."
+                f"These draws would take {gigabytes:,.0f} GB. Ask for fewer, or use `to_frame`,"
+                " which never holds them all."
             )
         return np.moveaxis(self._reduced(lambda drawn: drawn, self.count), 2, 0)
 

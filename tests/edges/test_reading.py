@@ -50,7 +50,8 @@ SAME = {
     "saved index": "".join(
         f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())
     ),
-    "periods as columns": "shop,Jan 2024,Feb 2024,Mar 2024,Apr 2024,Total\nZürich €,1234.5,,-7,20000,1\nTotal,1,1,1,1,1\n",
+    "periods as columns": "shop,Jan 2024,Feb 2024,Mar 2024,Apr 2024,Total\n"
+    "Zürich €,1234.5,,-7,20000,1\nTotal,1,1,1,1,1\n",
     **{
         f"missing {mark}": CLEAN.replace("€,\n", f"€,{mark}\n")
         for mark in ("NA", "n/a", "#N/A", ".", "..", "-", "NULL", ":")
@@ -150,6 +151,15 @@ def test_a_large_file_gives_the_same_as_its_frame(read, encoding, ending):
     frame["units"] = np.where(np.arange(60_000) == 777, np.nan, np.arange(60_000) / 4)
     text = "Title\n" + frame.to_csv(index=False).replace("=NA", "'=NA") + ending
     assert read(text.encode(encoding)).equals(jts.TimeSeries.from_frame(frame))
+
+
+@pytest.mark.parametrize("first", ["Datum", ""])
+def test_series_may_be_named_by_numbers(read, first):
+    assert read(f"{first},101,102\n2024-01,1,2\n2024-02,3,4\n").names == ("101", "102")
+
+
+def test_keys_that_begin_like_months_are_not_times(read):
+    assert read("d,shop,y\n2024-01,Market 12,1\n2024-01,Junction 30,2\n").shape == (2, 1)
 
 
 def test_years_as_columns_span_first_to_last_value(read):

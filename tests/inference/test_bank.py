@@ -106,7 +106,7 @@ def test_transforms_are_compared_in_the_datas_units():
 
 
 def test_refinement_rescues_collapsed_weights_without_bias():
-    """Both scales are free and in the data's units, so the posterior is a small spot in a square."""
+    """Both scales are free, so the posterior is a small spot in a square."""
     y = walk(np.random.default_rng(4), 2000)
     prior = b.LogUniform(0.01, 100)
     grid = np.exp(np.linspace(-1.2, 0.4, 161))

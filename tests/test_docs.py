@@ -1,0 +1,39 @@
+"""The examples in the README and the manual run as they are written."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    page: page.read_text(encoding="utf-8")
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
+WITH_CODE = [page for page, text in PAGES.items() if "```python" in text]
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+    names = {"__name__": __name__}
+    for code in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
+        exec(compile(code, page.name, "exec"), names)
+    for command in re.findall(r"^jts forecast .*", PAGES[page], re.MULTILINE):
+        assert subprocess.call([sys.executable, "-m", *shlex.split(command)]) == 0
+
+
+def test_links_lead_somewhere():
+    links = [
+        page.parent / link
+        for page, text in PAGES.items()
+        for link in re.findall(r"\]\(([^)#:]+)[)#]", text)
+    ]
+    assert len(links) > 10
+    assert [link for link in links if not link.exists()] == []
