@@ -58,7 +58,7 @@ def _above_longest_run(
         if i in live and _holds_data(row) and not tops_times:
             runs.setdefault(header, []).append(i)
         elif sizes[i] > 1 or (sizes[i] and tops_times and not row[0]):
-            above = rows[i - 1] if header == i - 1 and not runs.get(header) else []
+            above: Sequence[str] = rows[i - 1] if header == i - 1 and not runs.get(header) else []
             if _names_columns(row, above, below):
                 header = first_seen.setdefault(tuple(row), i)
     if not runs:

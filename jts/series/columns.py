@@ -147,7 +147,7 @@ def keys_and_values(
         name for name in free if _looks_numeric(frame[name]) and not _is_id(name, frame[name])
     ]
     if options.get("keys") is None:
-        labels = [name for name in free if name not in numeric and not _is_dated(frame[name])]
+        labels = [name for name in free if name not in numeric]
         keys = _true_keys(frame, labels, codes)
         if len(numeric) > (not values):
             keys += _numbered_key(frame, keys, numeric, codes)
@@ -172,26 +172,47 @@ def _true_keys(frame: pd.DataFrame, labels: list[str], codes: np.ndarray) -> lis
     kept = {name: coded(frame[name]) for name in labels}
     for name in reversed(labels):
         own, words = kept[name]
+        has_blank = bool((texts(pd.Series(words)).str.strip() == "").any())
         rest = [kept[other] for other in kept if other != name]
-        if len(words) == 1 or math.prod(len(each) for _, each in rest) * (
-            int(codes.max()) + 1
-        ) < len(codes):
-            if len(words) == 1 and not texts(pd.Series(words))[0].strip():
-                del kept[name]
-            continue
-        others = np.zeros(len(codes), np.int64)
-        for numbers_of, each in rest:
-            others = ranked(others * len(each) + numbers_of)[0]
-        places = others * (codes.max() + 1) + codes
-        if not pd.Index(places).is_unique:
-            continue
-        # The others tell the series apart. Those that follow each other, each in one piece, stay.
-        pairs = (others * len(words) + own)[np.argsort(places)]
-        runs, groups = np.count_nonzero(np.diff(pairs)) + 1, len(pd.unique(pairs))
-        has_blank = (texts(pd.Series(words)).str.strip() == "").any()
-        if groups > others.max() + 1 and (runs > groups or has_blank or runs > len(pairs) / 2 > 2):
+        if len(words) == 1:
+            unwanted = has_blank
+        else:
+            places = _places_without(own, rest, codes, _looks_dated(frame[name]))
+            unwanted = places is not None and _cuts_up(own, *places, has_blank)
+        if unwanted:
             del kept[name]
     return list(kept)
+
+
+def _places_without(
+    own: np.ndarray, rest: list[tuple[np.ndarray, pd.Index]], codes: np.ndarray, is_dated: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each row's series and time without the column `own`, if it tells no rows of a time apart."""
+    count = int(codes.max()) + 1
+    if math.prod(len(words) for _, words in rest) * count < len(codes) and _first_differ(
+        own, codes
+    ):
+        return None
+    series = np.zeros(len(codes), np.int64)
+    for numbers_of, words in rest:
+        series = ranked(series * len(words) + numbers_of)[0]
+    places = ranked(series * count + codes)[0]
+    own_at = np.empty(places.max() + 1, own.dtype)
+    own_at[places] = own
+    # A column of end times differs within the hour that daylight saving repeats.
+    return (series, places) if np.mean(own_at[places] != own) <= 0.01 * is_dated else None
+
+
+def _first_differ(own: np.ndarray, codes: np.ndarray) -> bool:
+    """A quick look at one time, which settles most large tables."""
+    return bool(np.ptp(own[codes == codes[0]]) > 0)
+
+
+def _cuts_up(own: np.ndarray, series: np.ndarray, places: np.ndarray, has_blank: bool) -> bool:
+    """Whether `own` changes within series. If they only follow each other in it, they are real."""
+    pairs = (series * (int(own.max()) + 1) + own)[np.argsort(places, kind="stable")]
+    runs, groups = np.count_nonzero(np.diff(pairs)) + 1, len(pd.unique(pairs))
+    return groups > series.max() + 1 and (runs > groups or has_blank or runs > len(pairs) / 2 > 2)
 
 
 def _numbered_key(

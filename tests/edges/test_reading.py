@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -160,6 +162,18 @@ def test_series_may_be_named_by_numbers(read, first):
 
 def test_keys_that_begin_like_months_are_not_times(read):
     assert read("d,shop,y\n2024-01,Market 12,1\n2024-01,Junction 30,2\n").shape == (2, 1)
+
+
+def test_local_quarter_hours_with_their_end_times(read):
+    times = pd.date_range("2024-10-20", periods=1000, freq="15min", tz="Europe/Berlin")
+    written = times.strftime("%d.%m.%Y %H:%M")
+    rows = (
+        f"{start};{end};1,5;{i}\n" for i, (start, end) in enumerate(itertools.pairwise(written))
+    )
+    content = "von;bis;a;b\n" + "".join(rows)
+    assert read(content, time="von", timezone="Europe/Berlin").times.tolist() == times[:-1].tolist()
+    with pytest.raises(jts.InputError, match="daylight saving"):
+        read(content, time="von")
 
 
 def test_years_as_columns_span_first_to_last_value(read):

@@ -157,6 +157,7 @@ def test_a_weekday_or_a_note_is_not_a_key():
         {"day": days, "weekday": days.day_name(), "note": ["sale"] + [None] * 19, "y": 1.5}
     )
     assert TimeSeries.from_frame(frame).shape == (1, 20)
+    assert TimeSeries.from_frame(pd.concat([frame, frame]), duplicates="sum").shape == (1, 20)
     other = frame.assign(shop="b", note=None)
     panel = (
         pd.concat([frame.assign(shop="a"), other]).assign(unused=np.nan).rename(columns={"y": "n"})
