@@ -1,6 +1,5 @@
 """Marginal likelihoods from the filter's sums, with the overall scale σ integrated out."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from jts.inference import filtering
 from jts.inference.candidates import Candidates, Space
 from jts.inference.panel import Panel
 from jts.inference.settings import Bank
+from jts.kernels.conjugate import log_gamma_integral
 
 # A short series takes the panel's size of step as firmly as this many observations would tell it.
 BORROWED_COUNT = 4
@@ -56,10 +56,9 @@ def _integrated(
     half: np.ndarray, squares: np.ndarray, steps: np.ndarray, candidates: Candidates
 ) -> np.ndarray:
     """The log of ∫ σ^(−2·half) exp(−squares/2σ²) over the prior of σ²."""
-    log_gamma, borrows = np.vectorize(math.lgamma, otypes=[float]), steps[:, 0] > 0
-    logs = log_gamma(np.maximum(half, 0.5)) - half * np.log(squares / 2 + TINY)
+    borrows = steps[:, 0] > 0
+    logs = log_gamma_integral(half, squares / 2 + TINY)
     shape, scale = scale_prior(steps[borrows, None, :], candidates.step_variance[:, None])
-    posterior_shape, posterior_scale = shape + half[borrows], scale + squares[borrows] / 2
-    logs[borrows] = log_gamma(posterior_shape) - posterior_shape * np.log(posterior_scale)
-    logs[borrows] -= log_gamma(shape) - shape * np.log(scale)
+    after = log_gamma_integral(shape + half[borrows], scale + squares[borrows] / 2)
+    logs[borrows] = after - log_gamma_integral(shape, scale)
     return logs

@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, multigammaln, xlogy
+from jax.scipy.special import gammaln, multigammaln
 from jaxtyping import Array, Float
 
 from jts.kernels import linalg
@@ -27,6 +27,18 @@ class Moments(NamedTuple):
 
     mean: Any
     stderr: Any
+
+
+def log_gamma_integral(shape: Any, rate: Any) -> Any:
+    """log ∫ λ^(shape−1)·exp(−rate·λ) dλ, in NumPy or JAX.
+
+    It normalises a Poisson rate, and the precision 1/σ² that the forecaster integrates out.
+    """
+    if isinstance(rate, jax.Array):
+        return gammaln(shape) - shape * jnp.log(rate)
+    from scipy import special
+
+    return special.gammaln(shape) - shape * np.log(rate)
 
 
 class Family(eqx.Module):
@@ -109,7 +121,7 @@ class GammaPoisson(Family):
         return GammaPoisson(keep * self.shape, keep * self.rate)
 
     def _log_normaliser(self) -> Array:
-        return gammaln(self.shape) - xlogy(self.shape, self.rate)
+        return log_gamma_integral(self.shape, self.rate)
 
 
 class StudentT(NamedTuple):

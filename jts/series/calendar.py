@@ -246,9 +246,9 @@ class Calendar:
 def anchored(months: np.ndarray, anchor: Anchor | np.ndarray) -> np.ndarray:
     """The date on which `anchor` falls in each month since 1970."""
     first = months.astype("datetime64[M]").astype("datetime64[D]")
-    last = (months + 1).astype("datetime64[M]").astype("datetime64[D]") - 1
+    last = (months + 1).astype("datetime64[M]").astype("datetime64[D]") - np.timedelta64(1, "D")
     if not isinstance(anchor, str):
-        return np.minimum(first + np.asarray(anchor) - 1, last)
+        return np.minimum(first + (np.asarray(anchor) - 1).astype("timedelta64[D]"), last)
     if anchor == "first business day":
         return np.busday_offset(first, 0, roll="forward")
     return np.busday_offset(last, 0, roll="backward")

@@ -44,7 +44,7 @@ def test_the_command_and_the_three_calls_agree(run, sales):
     done = run("forecast", sales, "--horizon", 3, "--quantiles", "0.025,0.5")
     assert done.returncode == 0
     assert "7 series. Time: month, in steps of 1 month. Value: units. Keys: shop." in done.stderr
-    printed = pd.read_csv(io.StringIO(done.stdout), float_precision="round_trip")
+    printed = pd.read_csv(io.StringIO(done.stdout))
     expected = jts.forecast(jts.fit(jts.read(sales)), 3).to_frame([0.025, 0.5])
     assert list(printed) == ["shop", "month", "mean", "q0.025", "q0.5"]
     pd.testing.assert_frame_equal(printed.iloc[:, 2:], expected.iloc[:, 2:])
