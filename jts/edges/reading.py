@@ -67,7 +67,9 @@ def _workbook(path: Path, sheet: str | None) -> Table:
     sheet = sheet or (tables or list(sheets))[0]
     if len(sheets) > 1:
         log.info("Read the sheet %s.", sheet)
-    cells = sheets[sheet].astype("str").fillna("")
+    cells = sheets[sheet].fillna("")
     cells.index += 1
-    names, start = find_header(cells.head(HEAD_ROWS).to_numpy().tolist(), cells.index, "row")
+    names, start = find_header(
+        cells.head(HEAD_ROWS).astype("str").to_numpy().tolist(), cells.index, "row"
+    )
     return Table(cells.iloc[start:].set_axis(names, axis=1))

@@ -96,17 +96,16 @@ def _edges(
 ) -> np.ndarray:
     """Bin edges through `origin`, from it or before `first` to after `last`."""
     step, start = calendar.even_step, np.array([first if origin is None else origin])
-    if (
-        origin is None
-        and (step.unit in ("month", "business day") or step.count % DAY == 0)
-        and calendar.dated
-    ):
+    in_days = step.unit in ("month", "business day") or (calendar.dated and step.count % DAY == 0)
+    if origin is None and in_days:
         start = calendar.from_wall(calendar.wall(start) // DAY * DAY)
     zero, low, high = calendar.ordinals(np.array([start[0], first, last]), step.unit)
-    # Quarters and years begin where the calendar's do.
-    shift = (
-        zero % step.count if origin is None and step.unit == "month" and 12 % step.count == 0 else 0
-    )
+    # Weeks, quarters and years begin where the calendar's do. 1970 began on a Thursday.
+    shift = 0
+    if origin is None and step.unit == "month" and 12 % step.count == 0:
+        shift = zero % step.count
+    elif origin is None and step == Step.parse("week"):
+        shift = (zero + 3 * DAY) % step.count
     single = dataclasses.replace(calendar, step=dataclasses.replace(step, count=1))
     layout.require_room(series, (high - min(low, zero)) // step.count)
     counts = np.arange(min((low - zero) // step.count, 0) - 1, (high - zero) // step.count + 3)

@@ -18,7 +18,12 @@ Parts = tuple[Rows, Labels, Calendar]
 
 
 def from_array(values: Any, when: Any, start: Any, step: Any, names: Sequence[str] | None) -> Parts:
-    values = np.array(values, float, ndmin=2)
+    if isinstance(values, pd.DataFrame | pd.Series) and when is None and start is None:
+        raise InputError("from_array would ignore the index. Use from_frame, or give the times.")
+    try:
+        values = np.array(np.ma.asarray(values, float).filled(np.nan), ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Expected rows of numbers, all of one length. {error}") from None
     if values.ndim != 2:
         raise InputError(f"Expected one row of values for each series, not shape {values.shape}.")
     if names is None and len(values) == 1:

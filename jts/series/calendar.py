@@ -130,6 +130,7 @@ class Calendar:
         if not self.dated:
             return int(self.ticks([time])[0])
         try:
+            time = time.start_time if isinstance(time, pd.Period) else time
             stamp = pd.NaT if isinstance(time, numbers.Number) else pd.Timestamp(time)
         except (ValueError, TypeError):
             stamp = pd.NaT

@@ -1,7 +1,7 @@
 """From a long or wide table to series."""
 
 import dataclasses
-import unicodedata
+from numbers import Number
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ from jts.errors import InputError
 from jts.reporting import listing, log
 from jts.series import columns, grid, layout, numbers, times
 from jts.series.calendar import DAY, HOUR, Calendar, Step
+from jts.series.cells import is_text, texts
+from jts.series.keys import keys_and_values, labelled, refuse_mistyped_keys
 from jts.series.labels import Labels
 from jts.series.layout import Flat, Rows
 from jts.series.table import Options, Table, check
@@ -28,10 +30,10 @@ def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
     written = columns.joined_time(table.frame, time)
     when = times.parse(written, options.get("time_unit"), options.get("date_order"), counted)
     whole, table, when = table, *_timed_rows(table, time, when)
-    keys, values = columns.keys_and_values(table, time, when.codes, options)
+    keys, values = keys_and_values(table, time, when.codes, options)
     matrix = _numbers(table, whole, values, options)
-    series, labels = _labelled(table, keys)
-    _refuse_mistyped_keys(table, labels, series, when.codes)
+    series, labels = labelled(table, keys)
+    refuse_mistyped_keys(table, labels, series, when.codes)
     when = _localised(table, when, series, options.get("timezone"))
 
     time_name = time[0] if len(time) == 1 and time[0] != "column 1" else table.unused("time")
@@ -89,7 +91,7 @@ def _without_empty_columns(table: Table) -> Table:
     kept = []
     for position, name in enumerate(names):
         if name in ("", "Unnamed: 0"):
-            cells = columns.texts(frame.iloc[:, position])
+            cells = texts(frame.iloc[:, position])
             numbering = position == 0 and len(names) > 2 and cells.is_unique
             if (cells == "").all() or (
                 numbering and cells.str.fullmatch(r"\d+").all() and cells.iloc[0] in "01"
@@ -108,7 +110,7 @@ def _timed_rows(table: Table, time: list[str], when: Times) -> tuple[Table, Time
     if when.codes.min() >= 0:
         return table, when
     untimed = np.flatnonzero(when.codes < 0)
-    cells = table.frame.iloc[untimed].apply(lambda column: columns.texts(column).str.strip())
+    cells = table.frame.iloc[untimed].apply(lambda column: texts(column).str.strip())
     written = columns.joined_time(cells, time)
     if not len(when.ticks):
         raise InputError(
@@ -143,11 +145,11 @@ def _timed_rows(table: Table, time: list[str], when: Times) -> tuple[Table, Time
 
 def _numbers(table: Table, whole: Table, names: list[str], options: Options) -> np.ndarray:
     """The value columns. `whole` still has its total rows, which may show the decimal mark."""
-    textual = [name for name in names if columns.is_text(table.frame[name])]
+    textual = [name for name in names if is_text(table.frame[name])]
     decimal = {"point": ".", "comma": ","}.get(options.get("decimal") or "")
     if textual and not decimal:
         decimal = numbers.decimal_mark(
-            [columns.texts(whole.frame[n]) for n in textual], table.separator
+            [_split(whole.frame[n])[1] for n in textual], table.separator
         )
     parsed = []
     for name in names:
@@ -157,8 +159,9 @@ def _numbers(table: Table, whole: Table, names: list[str], options: Options) -> 
                 raise InputError(f"The value column {name} holds times, not numbers.")
             parsed.append(column.to_numpy(float))
             continue
-        values, bad = numbers.parse(columns.texts(column), decimal or ".")
-        parsed.append(values)
+        stored, written = _split(column)
+        values, bad = numbers.parse(written, decimal or ".")
+        parsed.append(np.where(np.isnan(stored), values, stored))
         if bad.any():
             raise InputError(
                 f"{column[bad].iloc[0]!r} in {name} ({table.rows(bad)}) is not a number with a"
@@ -167,44 +170,12 @@ def _numbers(table: Table, whole: Table, names: list[str], options: Options) -> 
     return parsed[0][:, None] if len(parsed) == 1 else np.array(parsed).T
 
 
-def _labelled(table: Table, keys: list[str]) -> tuple[np.ndarray, Labels]:
-    """Number the combinations of keys that occur, in sorted order."""
-    series = np.broadcast_to(np.int64(0), len(table.frame))
-    found: list[np.ndarray] = []
-    for key in keys:
-        codes, distinct = columns.coded(table.frame[key])
-        places, words = pd.factorize(columns.texts(pd.Series(distinct)).str.strip(), sort=True)
-        if "" in words and (blank := (places == words.get_loc(""))[codes]).any():
-            log.warning("%s is empty in %s.", key, table.rows(blank))
-        own = places[codes] + series * len(words) if found else places[codes]
-        series, combined = times.ranked(own)
-        earlier, word = np.divmod(combined, len(words))
-        found = [
-            *(part[earlier] for part in found),
-            np.array([w or None for w in words], object)[word],
-        ]
-    return series, Labels(tuple(keys), tuple(zip(*found, strict=True)) or ((),))
-
-
-def _refuse_mistyped_keys(
-    table: Table, labels: Labels, series: np.ndarray, codes: np.ndarray
-) -> None:
-    """Keys that differ only in case, width or a full stop, and share no time, may be one series."""
-    first_with: dict[tuple[str, ...], int] = {}
-    for row, key in enumerate(labels.keys):
-        plain = tuple(
-            unicodedata.normalize("NFKC", text or "").casefold().rstrip(".\0") for text in key
-        )
-        twin = first_with.setdefault(plain, row)
-        if twin != row:
-            rare, usual = sorted((twin, row), key=lambda each: np.count_nonzero(series == each))
-            if np.isin(codes[series == rare], codes[series == usual]).any():
-                return  # so in this table, such differences are meant
-            raise InputError(
-                f"{labels.describe(rare)} ({table.rows(series == rare)}) looks like"
-                f" {labels.describe(usual)}, and fills times it lacks. Spell them alike if they"
-                " are one series, and more differently if not."
-            )
+def _split(column: pd.Series) -> tuple[np.ndarray | float, pd.Series]:
+    """The cells that are numbers already, as in a workbook, and the others as text."""
+    if column.dtype != object:
+        return np.nan, texts(column)
+    is_number = column.map(lambda cell: isinstance(cell, Number))
+    return column.where(is_number).to_numpy(float), texts(column.mask(is_number))
 
 
 def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) -> Times:

@@ -104,9 +104,10 @@ def why_uneven(flat: Flat, calendar: Calendar, name: Namer) -> str:
     step = min(stepping.usual_steps(gaps), key=lambda step: gaps.counts @ gaps.off(step))
     if not gaps.off(step).any():
         return f"The times are too sparse for a step of {step}. Pass --step, or resample them."
+    options = "their local --timezone or a finer --step" if calendar.zone else "a finer --step"
     return (
         f"The times are not evenly spaced. {_off_step(flat, gaps, step, name)}. Correct the times,"
-        " pass a finer --step, or resample them with `TimeSeries.align`."
+        f" pass {options}, or resample them with `TimeSeries.align`."
     )
 
 

@@ -24,11 +24,12 @@ def _bare(texts: pd.Series) -> pd.Series:
     """Sign, digits and marks alone; "" for a missing value."""
     bare = texts.fillna("").str.replace(DECORATION, "", regex=True).str.replace("−", "-")
     bare = bare.mask(bare.str.fullmatch(MISSING), "")
+    bare = bare.str.replace(r"(\d)[.,][-–]+$", r"\1", regex=True)  # 12,- is twelve and no cents
     return bare.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)
 
 
 def is_number(text: str) -> bool:
-    bare = re.sub(DECORATION, "", text).strip("()-−")
+    bare = re.sub(DECORATION, "", text).strip("()-−–")
     return any(re.fullmatch(_pattern(decimal), bare) for decimal in MARKS)
 
 

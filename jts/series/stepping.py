@@ -14,6 +14,7 @@ FINER_STEP_SHARE = 0.25
 # Unless most gaps are one step, rows must fill this share of the grid, or any uneven times would
 # have a step of one second. Days may be sparse, as in a list of sales.
 LEAST_FILL, LEAST_DAILY_FILL = 0.2, 0.005
+ANCHORED_SHARE = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +67,7 @@ def infer(gaps: Gaps) -> Step | None:
         sizes = gaps.sizes(step.unit)
         finer = dataclasses.replace(step, count=max(int(np.gcd.reduce(sizes)), 1))
         needed = np.average(gaps.off(step), weights=gaps.counts)
-        if needed >= FINER_STEP_SHARE and sizes.min() > 0 and _dense(gaps, finer):
+        if needed >= FINER_STEP_SHARE and sizes.min() == finer.count and _dense(gaps, finer):
             return finer
     return None
 
@@ -115,13 +116,11 @@ def _anchor(wall: np.ndarray) -> Anchor:
     days = (wall // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]").astype(np.int64)
     own = own_day(wall)
-    anchors: list[Anchor] = [
-        int(own.max()),
-        int(own.min()),
-        "last business day",
-        "first business day",
-    ]
-    return next((a for a in anchors if (anchored(months, a) == days).all()), None)
+    usual = int(np.bincount(own).argmax())
+    anchors: list[Anchor] = [usual, int(own.min()), "last business day", "first business day"]
+    shares = [np.mean(anchored(months, anchor) == days) for anchor in anchors]
+    # A few rows may be off it, such as the last of an unfinished month.
+    return anchors[np.argmax(shares)] if max(shares) >= ANCHORED_SHARE else None
 
 
 def _on_business_days(wall: np.ndarray) -> bool:

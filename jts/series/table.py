@@ -9,6 +9,7 @@ import pandas as pd
 from jts.errors import InputError
 from jts.reporting import listing, log, numbered
 from jts.series.calendar import Step
+from jts.series.spellings import could_be_time
 from jts.series.times import ORDERS, TIME_UNITS
 
 Names = str | Sequence[str] | None
@@ -83,7 +84,8 @@ class Table:
                 raise InputError(f"Expected a pandas, polars or Arrow table, not {type(data)}.")
             data = pyarrow.table(data).to_pandas()
         unnamed = all(name is None or name in data.columns for name in data.index.names)
-        if not unnamed or isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex):
+        dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
+        if not unnamed or dated or any(could_be_time(str(label)) for label in data.index[:1]):
             names = [name or "time" for name in data.index.names]
             data = data.reset_index(names=names, drop=set(names) <= set(data.columns))
         return Table(data.set_axis([str(name).strip() for name in data.columns], axis=1))

@@ -127,26 +127,41 @@ def _from_numbers(
             " excel if they are, or else their --step."
         )
     known = known & (whole == numbers).to_numpy(bool)
-    for form, digits in (("%Y%m%d", 8), ("%Y%m", 6)):
-        years = whole[known] // 10 ** (digits - 4)
-        if known.any() and not counted and ((years >= 1800) & (years <= 2300)).all():
-            dates = pd.to_datetime(
-                np.where(known, whole, 0).astype(str), format=form, errors="coerce"
-            )
-            # Counters reach such numbers too, but do not skip from day 31, or month 12, to 1.
-            if dates[known].notna().mean() > 0.9:
-                log.info("Read times such as %d as dates.", whole[known][0])
-                return from_dates(dates)
-            if digits == 6 and (whole[known] % 100 <= 53).all() and np.ptp(years) > 0:
-                raise InputError(f"Times such as {whole[known][0]} may be weeks. Write 2020 W05.")
+    if known.any() and not counted and (dates := _numbered_dates(whole, known)) is not None:
+        log.info("Read times such as %d as dates.", whole[known][0])
+        return from_dates(dates)
     if known.any() and whole[known].min() > 10**8 and not counted:
         log.info("The times are taken as plain integers. For Unix times, pass --time-unit s or ms.")
     return np.where(known, whole, NO_TIME), Calendar(dated=False)
 
 
+def _numbered_dates(whole: np.ndarray, known: np.ndarray) -> pd.DatetimeIndex | None:
+    """Dates such as 202401 and 20240131. Counters get so far too, but never skip from 31 to 1."""
+    example, hundreds, rest = whole[known][0], *np.divmod(whole[known], 100)
+    digits = len(str(example))
+    if digits in range(6, 15, 2) and 1900 <= example // 10 ** (digits - 4) < 2300:
+        form = "%Y%m%d%H%M%S"[: digits - 2]
+        dates = pd.to_datetime(np.where(known, whole, 0).astype(str), format=form, errors="coerce")
+        if dates[known].notna().mean() > 0.9:
+            return dates
+    if (
+        digits in (4, 6)
+        and np.ptp(hundreds) > 0
+        and len(rest) > 12
+        and rest.min() > 0
+        and rest.max() <= 53
+    ):
+        raise InputError(
+            f"Times such as {example} look like dates or weeks in short. Write them as 2024-01-31"
+            " or 2024 W05, or pass their --step if they are plain integers."
+        )
+    return None
+
+
 def _from_text(
     texts: pd.Series, unit: str | None, order: str | None, counted: bool
 ) -> tuple[np.ndarray, Calendar]:
+    texts = _without_fiscal_years(texts)
     numeric = texts.str.fullmatch(r"-?\d+(\.\d*)?" if unit else r"-?\d+(\.0*)?|\d{5}\.\d+")
     if numeric.sum() > (texts.str.contains(r"\d") & ~numeric).sum():
         numbers = pd.to_numeric(
@@ -157,8 +172,7 @@ def _from_text(
     sample = sample.iloc[:: len(sample) // SAMPLE + 1]
     readings: list[tuple[Spelling, np.ndarray]] = []
     for spelling in SPELLINGS:
-        # Two-digit years come first only where the user says so.
-        if spelling.order not in ((None, order) if order else (None, "dmy", "mdy")):
+        if order and spelling.order not in (None, order):
             continue
         if spelling.read(sample).notna().sum() * 3 > len(sample):
             readings.append((spelling, from_dates(pd.DatetimeIndex(spelling.read(texts)))[0]))
@@ -167,21 +181,32 @@ def _from_text(
     if not readings:
         return np.full(len(texts), NO_TIME), Calendar(dated=True)
     ticks = _chosen(texts, readings)
+    _refuse_false_months(texts[ticks != NO_TIME], ticks[ticks != NO_TIME])
     zone = _zone_of_offsets(texts[ticks != NO_TIME], ticks[ticks != NO_TIME])
     return ticks, Calendar(dated=True, zone=zone)
 
 
 def _chosen(texts: pd.Series, readings: list[tuple[Spelling, np.ndarray]]) -> np.ndarray:
-    """The reading that knows the most texts; of day first and month first, the evenly spaced."""
+    """The reading that knows the most texts; of several orders, the evenly spaced."""
     most = max((ticks != NO_TIME).sum() for _, ticks in readings)
     best = [(spelling, ticks) for spelling, ticks in readings if (ticks != NO_TIME).sum() == most]
-    differs = best[0][1] != best[-1][1]
-    if differs.any() and best[0][0].order:
-        best = [(spelling, ticks) for spelling, ticks in best if _even(ticks)]
-        if len(best) != 1:
+    if best[0][0].order and len({ticks.tobytes() for _, ticks in best}) > 1:
+        even = [reading for reading in best if _even(reading[1])]
+        shortest = min(best, key=lambda reading: np.ptp(reading[1][reading[1] != NO_TIME]))
+        # A two-digit year seldom comes first. It counts only if it suits the times best.
+        if even and all(spelling.order == "ymd" for spelling, _ in even):
+            best = even
+        else:
+            best = [
+                each
+                for each in even or best
+                if each[0].order != "ymd" or (each is shortest and not even)
+            ]
+        if len({ticks.tobytes() for _, ticks in best}) > 1:
+            orders = " or ".join(f"--date-order {spelling.order}" for spelling, _ in best)
+            example = texts[best[0][1] != best[-1][1]].iloc[0]
             raise InputError(
-                f"Dates such as {texts[differs].iloc[0]} could have the day or the month first."
-                " Pass --date-order dmy or --date-order mdy."
+                f"Dates such as {example} can be read in more than one order. Pass {orders}."
             )
     spelling, ticks = best[0]
     if spelling.order:
@@ -189,6 +214,43 @@ def _chosen(texts: pd.Series, readings: list[tuple[Spelling, np.ndarray]]) -> np
             "Read dates such as %s %s.", texts[ticks != NO_TIME].iloc[0], ORDERS[spelling.order]
         )
     return ticks
+
+
+def _without_fiscal_years(texts: pd.Series) -> pd.Series:
+    """FY2008 and 2008/09 as 2008."""
+    pattern = r"^(?:FY ?)?(\d{4})(?:[-/–](?:\d\d)?(\d\d))?$"
+    parts = texts.head(SAMPLE).str.extract(pattern).astype(float).dropna(subset=0)
+    spans = ((parts[0] + 1) % 100 == parts[1]).all()
+    if len(parts) < 2 or not (
+        spans or (parts[1].isna().all() and texts.str.startswith("FY").any())
+    ):
+        return texts
+    log.info("Read times such as %s as the year %d.", texts[parts.index[0]], parts[0].iloc[0])
+    return texts.str.replace(pattern, r"\1", regex=True)
+
+
+def _refuse_false_months(texts: pd.Series, ticks: np.ndarray) -> None:
+    """`Jan 02` may be a day with no year, and `2020-2` a quarter."""
+    if (
+        len(texts) < 6
+        or not texts.head(SAMPLE).str.fullmatch(r"[^\W\d]+\W*\d\d|\d{4}\W\d\d?").all()
+    ):
+        return
+    years, months = np.divmod(
+        ticks.astype("datetime64[us]").astype("datetime64[M]").astype(int), 12
+    )
+    if (
+        texts.iloc[0][0].isalpha()
+        and np.mean(np.diff(months) == 0) > 0.5
+        and ((years + 70) % 100 <= 31).all()
+    ):
+        raise InputError(
+            f"Times such as {texts.iloc[0]} seem to be days. Give each its year, in full."
+        )
+    if texts.iloc[0][0].isdigit() and months.max() == 3 and np.ptp(years) > 0:
+        raise InputError(
+            f"Times such as {texts.iloc[0]} may be quarters. Write 2020 Q1, or 2020-01-01."
+        )
 
 
 def _even(ticks: np.ndarray) -> bool:

@@ -167,7 +167,10 @@ class TimeSeries(eqx.Module):
     def elapsed(self) -> Float[Array, "*series steps"]:
         """Seconds (or integers) since each series' first time. It works under `jit` and `vmap`."""
         ticks = stamps.difference(self.stamps, self.stamps[..., :1, :])
-        return ticks / (SECOND if self.calendar.dated else 1)
+        inside = np.arange(ticks.shape[-1]) < self.lengths[..., None]
+        return ticks.__array_namespace__().where(
+            inside, ticks / (SECOND if self.calendar.dated else 1), np.nan
+        )
 
     def with_values(self, values: ArrayLike) -> "TimeSeries":
         """The same times and keys with other values. It works under `jit` and `vmap`."""
@@ -187,9 +190,13 @@ class TimeSeries(eqx.Module):
         return self.take(self.labels.find(names, keys))
 
     def take(self, positions: Sequence[int] | np.ndarray) -> "TimeSeries":
-        """The series at these positions."""
-        rows = self.rows.take(np.asarray(positions, int))
-        return TimeSeries.of(rows, self.labels.take(positions), self.calendar)
+        """The series at these positions, or where a mask is true."""
+        try:
+            chosen = np.arange(len(self.names))[np.asarray(positions) if len(positions) else []]
+        except IndexError as error:
+            raise InputError(f"There are {len(self.names)} series: {error}.") from None
+        labels = self.labels.take(chosen.tolist()).checked()
+        return TimeSeries.of(self.rows.take(chosen), labels, self.calendar)
 
     def items(self) -> Iterator[tuple[str | Key, "TimeSeries"]]:
         """Each series by itself, with its name."""
@@ -262,7 +269,7 @@ class TimeSeries(eqx.Module):
             step: A grid of this step, whatever `join` says. Bins hold their left edge and are
                 labelled by it, as in pandas.
             origin: A time on the grid. By default the first time, or for days and longer steps
-                the start of its day, month, quarter or year.
+                the start of its day, week (Monday), month, quarter or year.
             aggregate: How the values in one bin are combined.
             fill: What a series gets where it has no value: by default "linear", and "zero" for
                 sums. Outside its span, fills other than "zero" and "none" hold its nearest value.
@@ -305,11 +312,13 @@ class TimeSeries(eqx.Module):
         """The number of distinct times."""
         return len(alignment.union(self.rows))
 
-    def __getitem__(self, index: int | slice | str | Key) -> Any:
+    def __getitem__(self, index: int | slice | str | Key | list) -> Any:
         """A name gives that series. Of aligned series, a position gives (time, values), and a
         slice those entries."""
         if isinstance(index, str | tuple):
             return self.select(index)
+        if isinstance(index, list):
+            return self.select(*index)
         rows = self._aligned_rows()
         if not isinstance(index, slice):
             return self.calendar.index(rows.ticks[0, [index]])[0], rows.values[:, index]

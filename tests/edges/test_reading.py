@@ -1,3 +1,4 @@
+import datetime
 import itertools
 
 import numpy as np
@@ -36,6 +37,7 @@ SAME = {
     "spaces": CLEAN.replace(",", " , "),
     "german": CLEAN.replace(",", ";").replace("1234.5", "1.234,5").replace("20000", "20.000"),
     "french": CLEAN.replace(",", ";").replace("1234.5", "1\u202f234,5").replace("-7", "−7"),
+    "no cents": CLEAN.replace(",", ";").replace("1234.5", "1234,50").replace("20000", "20000,-"),
     "accounts": CLEAN.replace("1234.5", '"$1,234.50"').replace("-7", "($7.00)"),
     "title": "Sales report\nRun on:,2024-05-02\n\n" + CLEAN,
     "padded title": "Sales report,,\n,,\n" + CLEAN,
@@ -76,6 +78,8 @@ def test_files_as_people_save_them_give_the_same_series(read, content):
         ("Dec 2019|Jan 2020|February 2020", "2019-12-01", "1 month"),
         ("Dec-49|Jan-50|Feb-50", "1949-12-01", "1 month"),
         ("201912|202001|202002", "2019-12-01", "1 month"),
+        ("2019123123|2020010100", "2019-12-31 23:00", "1 hour"),
+        ("23/01/30|23/01/31|23/02/01", "2023-01-30", "1 day"),
         ("20191231|20200101|20200102", "2019-12-31", "1 day"),
         ("01/12/2019|01/01/2020|01/02/2020", "2019-12-01", "1 month"),
         ("12/01/2019|01/01/2020|02/01/2020", "2019-12-01", "1 month"),
@@ -119,6 +123,8 @@ def test_spellings_of_time(read, labels, first, step):
             {"time_unit": "excel"},
             ["2024-01-10 06:00", "2024-01-10 07:00"],
         ),
+        ("quarter,y\n2019.4,1\n2020.1,2\n", {}, ["2019-10-01", "2020-01-01"]),
+        ("week,y\n202053,1\n202101,2\n", {}, ["2020-12-28", "2021-01-04"]),
         ("a,b,y\n2019,12,1\n2020,1,2\n", {"time": "a,b"}, ["2019-12-01", "2020-01-01"]),
         ("month,year,y\nDec,2019,1\nJan,2020,2\n", {}, ["2019-12-01", "2020-01-01"]),
         ("year,quarter,y\n2019,4,1\n2020,1,2\n", {}, ["2019-10-01", "2020-01-01"]),
@@ -180,6 +186,21 @@ def test_years_as_columns_span_first_to_last_value(read):
     series = read('"Source","Bank"\n\ncountry,2000,2001,2002,2003,\nA,,1,,3,\nB,,,,,\nC,5,6,7,8,\n')
     assert series.lengths.tolist() == [3, 0, 4]
     assert series["A"].span == (2001, 2003)
+
+
+def test_years_with_footnotes_and_fiscal_years(read):
+    assert read("land,2020,2021,2022 (p),2023*\nA,1,2,3,4\n").span == (2020, 2023)
+    assert read("year,y\n2001-02,1\n2002-03,2\n2003-04,3\n").span == (2001, 2003)
+
+
+def test_a_workbooks_numbers_and_times_of_day_are_taken_as_stored(tmp_path):
+    book, day = openpyxl.Workbook(), datetime.datetime(2024, 1, 1)
+    book.active.append(["date", "time", "y"])
+    for hour, value in enumerate([1.234, 2.345, "3,5"]):
+        book.active.append([day, datetime.time(hour), value])
+    book.save(path := tmp_path / "hours.xlsx")
+    series = jts.read(path)
+    assert (str(series.step), series.values.tolist()) == ("1 hour", [[1.234, 2.345, 3.5]])
 
 
 def test_a_total_shows_that_commas_mark_thousands(read, notes):
@@ -245,6 +266,19 @@ def test_a_workbook_with_a_title_dates_and_sheets(tmp_path):
             CLEAN.replace("Zürich €,-7", "ZÜRICH €,-7") + "2024-01-01,Bern,1\n2024-03-01,Bern,1\n",
             r"ZÜRICH € \(line 4\) looks like",
         ),
+        ("d,y\n" + "".join(f"Jan {day:02},1\n" for day in range(1, 20)), "seem to be days"),
+        (
+            "d,y\n" + "".join(f"{y}-{q},1\n" for y in (2020, 2021) for q in "1234"),
+            "may be quarters",
+        ),
+        ("t,y\n" + "".join(f"{y}{m:02},1\n" for y in (23, 24) for m in range(1, 13)), "in short"),
+        ("Year,Q2,Q3,Q4,Q1\n2020,1,2,3,4\n2021,5,6,7,8\n", "begin at Q2"),
+        ("area,item,2020,2021,2022\nN,a,1,2,3\n,b,1,2,3\nS,a,1,2,3\n,c,1,2,3\n", "been merged"),
+        (
+            "d,status,y\n2024-01,final,1\n2024-02,final,2\n2024-03,early,3\n",
+            "status covers its own",
+        ),
+        ("d,y\n2024-01,1.2k\n2024-02,3k\n", "y has '1.2k'"),
         ("month,units\n", "no rows"),
         ("", "time column"),
         (bytes(range(256)), "data.csv"),

@@ -151,6 +151,13 @@ def test_resampling_never_builds_the_union_of_the_times(monkeypatch):
     assert series.align(step="6h", trim=False).values.shape == (3, 4)
 
 
+def test_weeks_run_from_monday():
+    points = scattered(np.random.default_rng(0), 40 * 86400, None)
+    found = TimeSeries.from_dict({"a": points}).align(step="week", aggregate="sum")
+    np.testing.assert_allclose(found.values[0], points.resample("W").sum())
+    assert set(found.times.dayofweek) == {0}
+
+
 def test_integer_times_resample_too():
     series = TimeSeries.from_array([1, 2, 3, 4, 5], start=10)
     assert series.align(step=2, aggregate="sum").to_dict() == {"value": {10: 3, 12: 7, 14: 5}}

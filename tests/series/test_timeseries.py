@@ -68,6 +68,11 @@ def test_it_is_immutable_and_owns_its_data():
         series.values = source
 
 
+def test_masked_values_and_padding_are_missing():
+    assert np.isnan(TimeSeries.from_array(np.ma.array([1, 999], mask=[0, 1])).values[0, 1])
+    assert np.isnan(SHOPS.elapsed[1]).tolist() == [False] * 3 + [True] * 2
+
+
 def test_times_survive_jit_and_vmap_in_32_bit_mode():
     times = pd.to_datetime(["1890-01-01 00:00:00.000001", "2261-06-01 12:00:00.000007"])
     series = TimeSeries.from_array([[1, 2], [3, 4]], times)
@@ -95,6 +100,7 @@ def test_a_new_origin_does_not_recompile_and_host_methods_never_compile():
 def test_selecting_and_renaming():
     assert SHOPS.select(state="A/B").equals(SHOPS["A/B", "C"])
     assert SHOPS.select(shop=["C", "B/C"]).equals(SHOPS)
+    assert PAIR.take([False, True]).equals(PAIR[["b"]])
     assert PAIR.select("b", "a").values[:, 0].tolist() == [5, 1]
     assert [(name, one.values.sum()) for name, one in PAIR.items()] == [("a", 10), ("b", 26)]
     for names in ({"a": "A", "b": "B"}, str.upper, ["A", "B"]):
@@ -149,6 +155,8 @@ def test_a_numbered_key_is_found_where_it_alone_completes_the_panel():
         {"t": [1, 2, 3] * 2, "store": [7] * 3 + [9] * 3, "units": [3, 4, 5, 6, 7, 8]}
     )
     assert TimeSeries.from_frame(frame).names == ("7", "9")
+    both = pd.concat([frame.assign(item=1), frame.assign(item=2, units=frame.units + 10)])
+    assert TimeSeries.from_frame(both).labels.columns == ("store", "item")
 
 
 def test_a_weekday_or_a_note_is_not_a_key():
@@ -163,8 +171,8 @@ def test_a_weekday_or_a_note_is_not_a_key():
         pd.concat([frame.assign(shop="a"), other]).assign(unused=np.nan).rename(columns={"y": "n"})
     )
     assert TimeSeries.from_frame(panel).names == ("a", "b")
-    relay = pd.DataFrame({"day": days, "model": ["old"] * 10 + ["new"] * 10, "y": 1.5})
-    assert TimeSeries.from_frame(relay).names == ("new", "old")
+    orders = pd.concat([frame, frame]).assign(order_id=range(40))
+    assert TimeSeries.from_frame(orders, duplicates="sum").values.tolist() == [[3.0] * 20]
 
 
 def test_uneven_times_are_kept_as_they_are():
@@ -178,6 +186,9 @@ def test_uneven_times_are_kept_as_they_are():
     ("call", "message"),
     [
         (lambda: SHOPS[0], "different times"),
+        (lambda: PAIR.take([5]), "There are 2 series"),
+        (lambda: TimeSeries.from_array([[1, 2], [3]]), "one length"),
+        (lambda: TimeSeries.from_array(LONG.units), "ignore the index"),
         (lambda: PAIR.select("c"), "No series is named c"),
         (lambda: PAIR.rename(["x", "x"]), "More than one series is named x"),
         (lambda: PAIR.concat(PAIR[-1:]), "must begin after"),

@@ -70,6 +70,12 @@ def test_future_times_keep_the_calendar(times):
     assert jts.forecast(fit, 12).times.tolist() == times[60:].tolist()
 
 
+def test_a_last_row_in_an_unfinished_month_does_not_move_the_anchor():
+    times = pd.date_range("2021-01", periods=30, freq="ME").append(pd.to_datetime(["2023-07-14"]))
+    fit = jts.fit(jts.TimeSeries.from_frame(pd.Series(1.0, times)))
+    assert jts.forecast(fit, 1).times[0] == pd.Timestamp("2023-08-31")
+
+
 def test_three_years_of_weeks_have_a_season_of_52_18():
     weeks = frame(pd.date_range("2020-01-05", periods=157 + 52, freq="W"), period=365.2425 / 7)
     fit = jts.fit(jts.TimeSeries.from_frame(weeks[:157]))
