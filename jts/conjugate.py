@@ -99,7 +99,9 @@ def on_time(
 
 def update(prior: F, x: Any, at: Any = None) -> F:
     """The posterior after `x`. One batch gives the same as any split of it."""
-    return _over(_absorb, prior, x, at)[0]
+    posterior = _over(_absorb, prior, x, at)[0]
+    observations.require_conditioned(posterior)
+    return posterior
 
 
 def log_evidence(prior: Family, x: Any, at: Any = None) -> Any:
@@ -128,6 +130,7 @@ def scan(prior: Family, x: Any, at: Any = None, *, forgetting: float = 0.0) -> S
     if not is_traced(forgetting) and not 0 <= forgetting < 1:
         raise InputError(f"forgetting must be at least 0 and less than 1, not {forgetting}.")
     (posterior, densities), count = _over(kernel.scan, prior, x, at, 1 - forgetting)
+    observations.require_conditioned(posterior)
     return Scanned(posterior, densities[..., :count])
 
 
@@ -138,13 +141,11 @@ def forecast(belief: Family, at: Any = None) -> Moments:
     pandas index give two `TimeSeries`.
     """
     shape = observations.shape_of(belief)
-    design = observations.design(
-        belief, at, at if isinstance(at, int) else 1 if at is None else len(at)
-    )
+    design = observations.future(belief, at)
     moments = _run(_moments, (shape.batched, design.ndim > 2), belief, design)
     if shape.outputs is None:
         moments = Moments(*(field[..., 0] for field in moments))
-    if isinstance(at, pd.Index):
+    if isinstance(at, pd.Index) and not is_traced(moments):
         rows = (field.T if shape.outputs else field for field in moments)
         return Moments(*(TimeSeries.from_array(field, at) for field in rows))
     step = (..., 0) if shape.outputs is None else (..., 0, slice(None))
@@ -155,12 +156,16 @@ def predictive(belief: Family, at: Any = None) -> Any:
     """The NumPyro distribution of the next observation, or of one at each of `at`."""
     import numpyro.distributions as dist
 
-    if isinstance(belief, BetaBernoulli):
-        return dist.Bernoulli(belief.alpha / (belief.alpha + belief.beta))
-    if isinstance(belief, GammaPoisson):
-        return dist.GammaPoisson(belief.shape, _proper(belief.rate))
-    shape = observations.shape_of(belief)
-    design = observations.design(belief, at, 1 if at is None else len(at))
+    shape, design = observations.shape_of(belief), observations.future(belief, at)
+    if not isinstance(belief, Gaussian):
+        steps = np.ones(() if at is None else len(design))
+        first, second = (
+            (field if at is None else field[..., None]) * steps
+            for field in jax.tree.leaves(observations.with_arrays(belief))
+        )
+        if isinstance(belief, BetaBernoulli):
+            return dist.Bernoulli(first / (first + second))
+        return dist.GammaPoisson(first, _proper(second))
     dof, loc, root = _run(_students, (shape.batched, design.ndim > 2), belief, design)
     if at is None:
         dof, loc, root = dof[..., 0], loc[..., 0, :], root[..., 0, :, :]
@@ -247,15 +252,21 @@ def _over(function: Callable, belief: Family, x: Any, at: Any, *more: Any) -> tu
 
 
 def _run(function: Callable, mapped: tuple[bool, ...], belief: Family, *arguments: Any) -> Any:
-    return _compiled(function, mapped)(observations.with_arrays(belief), *arguments)
+    inputs = (observations.with_arrays(belief), *arguments)
+    sizes = {
+        len(jax.tree.leaves(part)[0]) for part, each in zip(inputs, mapped, strict=True) if each
+    }
+    if len(sizes) > 1:
+        raise InputError(
+            f"The belief, values and design disagree on the number of series: {sizes}."
+        )
+    return _compiled(function, mapped)(*inputs)
 
 
 @functools.cache
 def _compiled(function: Callable, mapped: tuple[bool, ...]) -> Callable:
     def call(*arguments: Any) -> Any:
-        # The data's precision wins over that of a prior written in Python numbers.
-        data = arguments[1] if len(arguments) > 1 else 0.0
-        dtype = jnp.result_type(float, data)
+        dtype = jnp.result_type(float, *jax.tree.leaves(arguments))
         arguments = jax.tree.map(
             lambda a: a if a.dtype == jnp.uint32 else a.astype(dtype), arguments
         )

@@ -37,6 +37,7 @@ class Curve:
     f: Callable[[Array], Array]  # before noise and scale
     clean: Callable[[Array], Array]  # scaled, with no noise
     noisy: Callable[[PRNGKeyArray, Array], Array]
+    seam: "tuple[Curve, Curve, bool] | None" = None  # the parts of a concatenation, and `join`
 
 
 def curve(
@@ -107,6 +108,9 @@ def concatenate(curves: Sequence[Curve], *, join: bool = True) -> Curve:
 
 
 def _followed(first: Curve, second: Curve, join: bool) -> Curve:
+    if second.seam:  # its own seam has to move with x
+        head, tail, joined = second.seam
+        return _followed(_followed(first, head, join), tail, joined)
     seam = first.x[-1]
 
     def pieced(x: Array, before: Array, after: Array) -> Array:
@@ -122,7 +126,7 @@ def _followed(first: Curve, second: Curve, join: bool) -> Curve:
         return pieced(x, first.noisy(one, x), second.noisy(other, x))
 
     x = np.append(first.x, seam + second.spacing + second.x - second.x[0])
-    return Curve(x, first.spacing, clean, clean, noisy)
+    return Curve(x, first.spacing, clean, clean, noisy, (first, second, join))
 
 
 @precise

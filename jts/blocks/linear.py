@@ -194,8 +194,9 @@ class Maybe(Block):
     lot: Parameter = parameter(Role.RATIO, Uniform(0.0, 1.0))
 
     def __check_init__(self) -> None:
-        if not isinstance(self.block, Block) or not 0 < self.chance < 1:
-            raise InputError("Maybe takes a block, and a chance between 0 and 1.")
+        if not isinstance(self.block, Block) or not 0.02 <= self.chance <= 0.98:
+            # Rarer, and too few candidates would have it.
+            raise InputError("Maybe takes a block, and a chance from 0.02 to 0.98.")
 
     @property
     def present(self) -> Parameter:

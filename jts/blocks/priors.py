@@ -1,6 +1,6 @@
 """Priors for the parameters of blocks. They are light, so the default model needs no NumPyro.
 
-A NumPyro distribution with an inverse CDF serves wherever these do.
+A NumPyro distribution with a CDF serves wherever these do.
 """
 
 import abc
@@ -81,3 +81,23 @@ class Relative(eqx.Module):
 
     def __repr__(self) -> str:
         return f"Relative({self.value!r})"
+
+
+def quantiles(prior: Any, shares: np.ndarray) -> np.ndarray:
+    """The inverse CDF of one of our priors, or of a NumPyro distribution."""
+    try:
+        return np.asarray(prior.icdf(shares), float)
+    except (ImportError, NotImplementedError):
+        pass  # NumPyro leaves the gamma and beta families' to TensorFlow Probability
+    from numpyro.distributions.transforms import biject_to
+
+    def value(position: np.ndarray) -> np.ndarray:
+        return np.asarray(biject_to(prior.support)(np.sinh(position)), float)
+
+    position = np.zeros_like(shares)
+    try:
+        for step in 16 * 0.5 ** np.arange(56):
+            position += np.where(np.asarray(prior.cdf(value(position))) < shares, step, -step)
+    except NotImplementedError:
+        raise InputError(f"{type(prior).__name__} has no CDF, so it cannot be a prior.") from None
+    return value(position)

@@ -11,9 +11,10 @@ from jaxtyping import Float
 
 from jts.blocks import binding, component
 from jts.blocks.base import Block
-from jts.blocks.priors import LogUniform
+from jts.blocks.priors import LogUniform, quantiles
 from jts.blocks.transformed import Transformed
 from jts.inference.batching import batches, concatenate, take
+from jts.inference.panel import Panel
 from jts.kernels import kalman, strided
 
 OVERALL_SCALE = "overall scale"
@@ -63,11 +64,11 @@ class Space:
             open_level,
         )
 
-    def scaled_to(self, spreads: np.ndarray) -> "Space":
-        """Give an overall scale that cannot be integrated out a prior that covers `spreads`."""
+    def scaled_to(self, panel: Panel) -> "Space":
+        """Give an overall scale that cannot be integrated out a prior that suits `panel`."""
         if OVERALL_SCALE not in self.priors:
             return self
-        prior = LogUniform(float(spreads.min()) / 100, float(spreads.max()) * 10)
+        prior = LogUniform(*panel.scale_range)
         return dataclasses.replace(self, priors={**self.priors, OVERALL_SCALE: prior})
 
     @property
@@ -77,7 +78,7 @@ class Space:
     def parameters(self, points: Float[np.ndarray, "k dimensions"]) -> dict[str, np.ndarray]:
         """The value of each free parameter at each point of the unit cube."""
         return {
-            name: np.asarray(prior.icdf(column), float)  # type: ignore[attr-defined]
+            name: quantiles(prior, column)
             for (name, prior), column in zip(self.priors.items(), points.T, strict=True)
         }
 

@@ -16,6 +16,8 @@ ZERO_SHIFT = 0.25
 SHORT = 6
 # With nobody to borrow from, a step is expected to be this share of the level.
 LONE_STEP = 0.25
+# The borrowed step counts as this many of its own.
+LENT_STEPS = 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -100,22 +102,35 @@ class Panel:
     def borrowed_steps(self) -> Float[np.ndarray, "n transforms"]:
         """The step that each short series is expected to take, in its units; zero for the others.
 
-        As a share of the level, it is the upper quartile of the others' typical steps.
+        As a share of the level, it is the upper quartile of the others' typical steps. Its own
+        steps, if it has any, join that in a geometric mean.
         """
         short = self.counts + self.from_first <= SHORT
         if not short.any():
             return np.zeros(self.allowed.shape)
-        levels, others = np.nanmean(abs(self.values), axis=1), self.values[~short]
-        changes = np.diff(others, axis=1) if self.from_first else others
-        counts = np.maximum(np.isfinite(changes).sum(axis=1), 1)
-        steps = np.sqrt(np.nansum(changes**2, axis=1) / counts)
-        share, usual, lenders = LONE_STEP, 1.0 * (levels == 0), steps > 0
+        levels = np.nanmean(abs(self.values), axis=1)
+        changes = np.diff(self.values, axis=1) if self.from_first else self.values
+        counts = np.isfinite(changes).sum(axis=1)
+        steps = np.sqrt(np.nansum(changes**2, axis=1) / np.maximum(counts, 1))
+        share, usual, lenders = LONE_STEP, 1.0 * (levels == 0), (steps > 0) & ~short
         if lenders.any():
-            share = np.quantile(steps[lenders] / levels[~short][lenders], 0.75)
+            share = np.quantile(steps[lenders] / levels[lenders], 0.75)
             # Around zero, a level says nothing about the size of steps.
             usual = np.median(steps[lenders]) * ((levels == 0) | (np.nanmin(self.values) < 0))
+        own = np.where(steps > 0, counts / (counts + LENT_STEPS), 0)
+        expected = np.maximum(share * levels, usual) ** (1 - own) * steps**own
         slopes = np.exp(self.log_slopes(levels[:, None])[..., 0])
-        return np.where(short, np.maximum(share * levels, usual), 0)[:, None] * slopes
+        return np.where(short, expected, 0)[:, None] * slopes
+
+    @property
+    def scale_range(self) -> tuple[float, float]:
+        """Bounds that hold the overall scale of every series, with a wide margin."""
+        changes = abs(np.diff(self._transformed(self.values, slice(None)), axis=2))
+        moves = np.nansum(changes, axis=2) / np.maximum(np.sum(changes > 0, axis=2), 1)
+        finest = np.where(moves > 0, np.minimum(moves, self.spreads), self.spreads)
+        return float(finest[self.allowed].min()) / 1000, float(
+            self.spreads[self.allowed].max()
+        ) * 10
 
     def log_slopes(self, values: Float[np.ndarray, "n m"]) -> Float[np.ndarray, "n transforms m"]:
         """log dz/dy at `values`, where z is transformed and in its units."""
@@ -167,8 +182,11 @@ class Panel:
         changes = values[:, None, :] - self.origins[rows, :, None]
         changes = np.where(self.allowed[rows, :, None], changes, 0.0)
         references = self.references[rows, :, None]
+        shifted = np.where(
+            self.allowed[rows, :, None], (values + self.shifts[rows, None])[:, None], 1.0
+        )
         parts = [
-            transforms.forward(power, changes[:, i], references[:, i])
+            transforms.forward(power, shifted[:, i], changes[:, i], references[:, i])
             for i, power in enumerate(self.powers)
         ]
         return np.stack(parts, axis=1)

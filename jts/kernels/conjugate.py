@@ -21,6 +21,8 @@ from jts.kernels import linalg
 Values = Float[Array, "n d"]
 Design = Float[Array, "n p"]
 
+STIRLING = 1000.0
+
 
 class Moments(NamedTuple):
     """Of the next observation. The standard error is infinite while its variance is."""
@@ -39,6 +41,14 @@ def log_gamma_integral(shape: Any, rate: Any) -> Any:
     from scipy import special
 
     return special.gammaln(shape) - shape * np.log(rate)
+
+
+def _log_rising(start: Array, steps: Any) -> Array:
+    """log Γ(start + steps) − log Γ(start), by Stirling's series where the two would cancel."""
+    large, small = jnp.maximum(start, STIRLING), jnp.minimum(start, STIRLING)
+    series = (large - 0.5) * jnp.log1p(steps / large) + steps * (jnp.log(large + steps) - 1)
+    series -= steps / (12 * large * (large + steps))
+    return jnp.where(start > STIRLING, series, gammaln(small + steps) - gammaln(small))
 
 
 class Family(eqx.Module):
@@ -60,9 +70,9 @@ class Family(eqx.Module):
     def forget(self, keep: Float[Array, ""]) -> Self:
         """The same beliefs, held with the share `keep` of the evidence."""
 
+    @abc.abstractmethod
     def log_density(self, x: Float[Array, " d"], row: Float[Array, " p"]) -> Float[Array, ""]:
-        """Of one observation."""
-        return self.log_evidence(x[None], row[None])
+        """Of one observation. It is NaN, with a finite gradient, while the belief is improper."""
 
 
 class BetaBernoulli(Family):
@@ -82,7 +92,7 @@ class BetaBernoulli(Family):
         return self.absorb(x, design)._log_normaliser() - self._log_normaliser()
 
     def log_density(self, x: Array, row: Array) -> Array:
-        count = jnp.where(x[0] == 1, self.alpha, jnp.where(x[0] == 0, self.beta, 0))
+        count = jnp.where(x[0] == 1, self.alpha, jnp.where(x[0] == 0, self.beta, jnp.nan))
         return jnp.log(count / (self.alpha + self.beta))
 
     def moments(self, row: Array) -> Moments:
@@ -90,7 +100,7 @@ class BetaBernoulli(Family):
         return Moments(chance, jnp.sqrt(chance * (1 - chance)))
 
     def forget(self, keep: Array) -> "BetaBernoulli":
-        return BetaBernoulli(keep * self.alpha, keep * self.beta)
+        return BetaBernoulli(_faded(self.alpha, keep), _faded(self.beta, keep))
 
     def _log_normaliser(self) -> Array:
         # JAX's own betaln is good to seven digits only.
@@ -113,12 +123,18 @@ class GammaPoisson(Family):
         ratio = after._log_normaliser() - self._log_normaliser()
         return jnp.where(self.rate > 0, ratio - jnp.sum(factorials), jnp.nan)
 
+    def log_density(self, x: Array, row: Array) -> Array:
+        count, rate = x[0], jnp.where(self.rate > 0, self.rate, 1)
+        ways = _log_rising(self.shape, count) - gammaln(count + 1)
+        density = ways - self.shape * jnp.log1p(1 / rate) - count * jnp.log1p(rate)
+        return jnp.where((self.rate > 0) & (count >= 0) & (count % 1 == 0), density, jnp.nan)
+
     def moments(self, row: Array) -> Moments:
         mean = (self.shape / self.rate)[None]
         return Moments(mean, jnp.sqrt(mean * (1 + 1 / self.rate)))
 
     def forget(self, keep: Array) -> "GammaPoisson":
-        return GammaPoisson(keep * self.shape, keep * self.rate)
+        return GammaPoisson(_faded(self.shape, keep), keep * self.rate)
 
     def _log_normaliser(self) -> Array:
         return log_gamma_integral(self.shape, self.rate)
@@ -174,12 +190,15 @@ class Gaussian(Family):
     def log_density(self, x: Array, row: Array) -> Array:
         dof, loc, spread, scale = self.predictive(row)
         factor, size = linalg.root(scale), len(x)
+        proper = (dof > 0) & jnp.all(jnp.diag(factor) > 0)
+        dof, factor = (
+            jnp.where(proper, dof, 1),
+            jnp.where(proper, factor, jnp.eye(size, dtype=x.dtype)),
+        )
         distance = jnp.sum(linalg.whiten(factor, (x - loc)[:, None]) ** 2) / spread
         log_volume = size * jnp.log(np.pi * spread) + linalg.log_determinant(factor)
-        constant = gammaln((dof + size) / 2) - gammaln(dof / 2) - log_volume / 2
-        return jnp.where(jnp.isfinite(log_volume), constant, jnp.nan) - (
-            dof + size
-        ) / 2 * jnp.log1p(distance)
+        fall = (dof + size) * jnp.log1p(distance) + log_volume
+        return jnp.where(proper, _log_rising(dof / 2, size / 2) - fall / 2, jnp.nan)
 
     def moments(self, row: Array) -> Moments:
         dof, loc, spread, scale = self.predictive(row)
@@ -297,6 +316,11 @@ def scan(
         return belief.absorb(value[None], row[None]), score
 
     return jax.lax.scan(step, prior, (x, design))
+
+
+def _faded(count: Array, keep: Array) -> Array:
+    """Towards Jeffreys' half a count, so that a long run of zeros never rules out a one."""
+    return keep * count + (1 - keep) / 2
 
 
 def complete_rows(x: Values, design: Design) -> tuple[Array, Values, Design]:

@@ -140,7 +140,9 @@ def _carried(earlier: Any, later: Any) -> Any:
 
 def _weighted(weight: Any, x: Any) -> tuple[ExponentialMean, Any, Any]:
     """The exponential mean of `x`, and the values that still count, with their weights."""
-    xp, count = _namespace(x + weight if not isinstance(weight, float) else x), x.shape[-1]
+    xp, count = _namespace(x), x.shape[-1]
+    if np.ndim(weight):
+        raise InputError("The weight is one number. For several, use jax.vmap.")
     if isinstance(weight, int | float) and not 0 < weight <= 1:
         raise InputError(f"The weight must be above 0 and at most 1, not {weight}.")
     if count and xp is np and not _may_have_nan(x.sum()):

@@ -7,13 +7,16 @@ import numpy as np
 POWERS = {"none": 1.0, "sqrt": 0.5, "log": 0.0}
 
 
-def forward(power: float, change: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """g(reference + change) − g(reference), where g is the identity, square root or log."""
+def forward(
+    power: float, value: np.ndarray, change: np.ndarray, reference: np.ndarray
+) -> np.ndarray:
+    """g(value) − g(reference), for g the identity, square root or log. `change` is their gap."""
     if power == 1:
         return change
     if power == 0:
-        return np.log1p(change / reference)
-    return change / (np.sqrt(reference + change) + np.sqrt(reference))
+        ratio = change / reference
+        return np.log(value / reference, out=np.log1p(np.maximum(ratio, -0.5)), where=ratio < -0.5)
+    return change / (np.sqrt(value) + np.sqrt(reference))
 
 
 def log_slope(power: float, value: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Arrays and `TimeSeries` as the conjugate kernels take them, checked where they are concrete."""
 
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jts.errors import InputError
+from jts.errors import InputError, require_count
 from jts.kernels.conjugate import (
     BetaBernoulli,
     Family,
@@ -17,6 +18,7 @@ from jts.kernels.conjugate import (
 )
 from jts.kernels.precision import is_traced
 from jts.series import stamps
+from jts.series.layout import MAX_CELLS
 from jts.series.timeseries import TimeSeries
 
 
@@ -36,7 +38,12 @@ def shape_of(belief: Family) -> Shape:
 
 def with_arrays(belief: Family) -> Family:
     """Lists become arrays, and the fields of a batch of beliefs all get its axis."""
-    belief = jax.tree.map(_array, belief, is_leaf=lambda node: isinstance(node, list | tuple))
+    origin = getattr(belief, "origin", None)
+    belief = jax.tree.map(
+        lambda leaf: leaf if leaf is origin else _array(leaf),
+        belief,
+        is_leaf=lambda node: isinstance(node, list | tuple),
+    )
     if not is_traced(belief):
         _check_belief(belief)
     if isinstance(belief, Regression | NormalInverseWishart) or not shape_of(belief).batched:
@@ -78,6 +85,32 @@ def of(belief: Family, x: Any, at: Any) -> tuple[Any, Any, int]:
     if is_traced((belief, x, rows)):
         return x, rows, count
     return _padded(x), _padded(rows), count
+
+
+def future(belief: Family, at: Any) -> Any:
+    """The design of the observations to predict: one, `at` of them, or one for each of `at`."""
+    if isinstance(at, Integral):
+        require_count("The number of steps", at, MAX_CELLS)
+        return design(belief, None, int(at))
+    return design(belief, at, 1 if at is None else len(at))
+
+
+def require_conditioned(belief: Family) -> None:
+    """Refuse a regression whose large columns rounding has made collinear."""
+    if not isinstance(belief, Regression) or is_traced(belief):
+        return
+    sizes = np.sqrt(np.diagonal(belief.precision, axis1=-2, axis2=-1))
+    live = np.where(sizes > 0, sizes, 1)
+    correlation = belief.precision / live[..., None] / live[..., None, :]
+    smallest = np.linalg.eigvalsh(correlation + np.eye(sizes.shape[-1]) * (sizes == 0)[..., None])[
+        ..., 0
+    ]
+    far = sizes.max(axis=-1) > 1e4 * np.where(sizes > 0, sizes, np.inf).min(axis=-1)
+    if np.any(far & (smallest < 1e-12) & (belief.dof >= 0)):
+        raise InputError(
+            "A column of the design is so far from zero that rounding hides how it varies. Centre"
+            " it, or for a line in time, choose an origin near the data."
+        )
 
 
 def design(belief: Family, at: Any, count: int) -> Any:
@@ -136,15 +169,7 @@ def _padded(array: np.ndarray) -> np.ndarray:
 
 
 def _array(value: Any) -> Any:
-    if is_traced(value):
-        return jnp.asarray(value)
-    array = np.asarray(value)
-    return (
-        array
-        if array.dtype in (np.float32, np.float64)
-        or (array.dtype == np.uint32 and array.shape[-1:] == (2,))
-        else array.astype(float)
-    )
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value, float)
 
 
 def _namespace(array: Any) -> Any:

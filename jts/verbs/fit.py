@@ -50,7 +50,8 @@ NOTES = {
     Status.EMPTY: "not forecast, as there are no values",
     Status.INFINITE: "not forecast, as a value is infinite or beyond 1e150",
     Status.UNSUITED: "not forecast, as the model's transforms need values above zero",
-    Status.FAILED: "not forecast, as the model gives these values no probability",
+    Status.FAILED: "not forecast, as the model gives these values no probability"
+    " (rounding does, under a level's prior that is far too wide: leave it out)",
 }
 
 
@@ -193,7 +194,9 @@ def fit(
             still = (lowest == highest) & (space.open_level | (lowest == 0))
             status[still & (counts > SHORT)] = Status.CONSTANT
         if "none" not in space.transforms:
-            status[(lowest < 0) | (highest == 0) & (status != Status.CONSTANT)] = Status.UNSUITED
+            # Zeros need a shift, which would change the meaning of numbers in the model.
+            has_zero = (highest if space.scale_free else lowest) == 0
+            status[(lowest < 0) | (has_zero & (status != Status.CONSTANT))] = Status.UNSUITED
         status[~usable] = Status.INFINITE
         status[counts == 0] = Status.EMPTY
         rows = np.flatnonzero(np.isin(status, [Status.OK, Status.SHORT]))
@@ -228,7 +231,7 @@ def _infer(series: TimeSeries, rows: np.ndarray, space: Space, settings: Bank) -
     panel = Panel(
         values, lengths, phases, clock, powers, space.knee, space.open_level, space.scale_free
     )
-    space = space.scaled_to(panel.spreads[panel.allowed])
+    space = space.scaled_to(panel)
     posterior = bank.infer(space, panel, settings)
     return Engine(rows[order], firsts, streams[order], start, space, panel, posterior)
 

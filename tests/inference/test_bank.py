@@ -13,6 +13,7 @@ from statsmodels.tsa.statespace.structural import UnobservedComponents
 import jts
 from jts import blocks as b
 from jts.blocks import binding
+from jts.blocks.priors import quantiles
 from jts.inference import bank, refinement
 from jts.inference.candidates import Space
 from jts.kernels.lattice import lattice
@@ -141,6 +142,26 @@ def test_an_omitted_scale_is_learned_beside_one_in_the_datas_units():
     y = 100 * walk(np.random.default_rng(6), 600, level=0.1)
     fit = jts.fit(jts.TimeSeries.from_array(y), b.RandomWalk(scale=10))
     assert jts.forecast(fit, 1, draws=4096).draws.std() == pytest.approx(105, rel=0.1)
+
+
+def test_the_learned_scale_can_be_far_below_the_level():
+    y = 1000 + np.random.default_rng(6).normal(0, 0.1, 100)
+    fit = jts.fit(jts.TimeSeries.from_array(y), b.Intercept(b.Normal(1000, 10)))
+    assert jts.forecast(fit, 1, draws=4096).draws.std() == pytest.approx(y.std(), rel=0.08)
+
+
+@pytest.mark.parametrize(
+    ("prior", "truth"),
+    [
+        (dist.Gamma(2.0, 4.0), stats.gamma(2, scale=0.25)),
+        (dist.Beta(2.0, 5.0), stats.beta(2, 5)),
+        (dist.StudentT(4.0), stats.t(4)),
+    ],
+)
+def test_priors_that_lack_an_inverse_cdf_are_inverted(prior, truth):
+    shares = np.array([0.001, 0.3, 0.999])
+    with eagerly():
+        np.testing.assert_allclose(quantiles(prior, shares), truth.ppf(shares), rtol=1e-6)
 
 
 def simulated(model, count, steps):

@@ -216,6 +216,32 @@ def test_forgetting_weighs_recent_values_more():
     assert posterior.scale == pytest.approx(weights @ (x - mean) ** 2 / 2)
 
 
+def test_forgetting_can_be_tuned_by_gradient_from_a_flat_prior():
+    for prior, x in (
+        (c.NormalInverseGamma(), PAIRS[:, 0]),
+        (c.GammaPoisson(), CASES["poisson"][1]),
+    ):
+
+        def score(forgetting, prior=prior, x=x):
+            return c.scan(prior, x, forgetting=forgetting).log_densities[3:].sum()
+
+        slope = (score(0.1 + 1e-6) - score(0.1 - 1e-6)) / 2e-6
+        assert jax.grad(score)(0.1) == pytest.approx(slope, abs=0.01)
+
+
+@pytest.mark.parametrize("prior", [c.BetaBernoulli(), c.GammaPoisson(1, 1)])
+def test_a_long_run_of_zeros_does_not_rule_out_a_one(prior):
+    assert -4 < c.scan(prior, np.append(np.zeros(9000), 1), forgetting=0.1).log_densities[-1] < -2
+
+
+def test_densities_keep_their_digits_after_many_counts():
+    belief, x = c.GammaPoisson(1e6, 2e5), np.array([3, 5, 9], np.uint32)
+    expected = stats.nbinom(1e6, 2e5 / (2e5 + 1)).logpmf(x)
+    np.testing.assert_allclose(c.log_predictive(belief, x), expected, atol=1e-7)
+    np.testing.assert_allclose(jax.jit(c.log_predictive)(belief, x * 1.0), expected, atol=1e-4)
+    assert c.predictive(belief, 4).batch_shape == (4,)
+
+
 def test_a_line_in_time_has_one_slope_however_it_is_batched():
     days = pd.to_datetime("2024-01-01") + pd.to_timedelta(np.cumsum(RNG.integers(1, 50, N)), "h")
     elapsed = np.asarray((days - days[0]) / pd.Timedelta("1D"))
@@ -255,6 +281,12 @@ def test_each_series_of_a_table_is_learned_by_itself():
         (lambda: c.update(c.Regression.flat(2), [1, 2]), "needs `at`"),
         (lambda: c.update(c.Regression.flat(2), [1, 2], DESIGN), "2 values, and 12 rows"),
         (lambda: c.update(c.NormalInverseWishart.flat(3), PAIRS), r"\(n, 3\)"),
+        (
+            lambda: c.update(c.Regression.flat(2), PAIRS[:, 0], DESIGN + np.array([0, 2e9])),
+            "Centre",
+        ),
+        (lambda: c.update(c.BetaBernoulli(np.ones(3)), np.ones((4, 2))), "number of series"),
+        (lambda: c.forecast(c.BetaBernoulli(), -1), "number of steps"),
         (lambda: c.predictive(c.NormalInverseGamma()), "still improper"),
         (lambda: c.scan(c.BetaBernoulli(), [1], forgetting=1), "less than 1"),
         (lambda: c.from_dict({"format": 1, "family": "BetaBernoulli", "alpha": 1}), "damaged"),

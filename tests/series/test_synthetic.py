@@ -51,3 +51,9 @@ def test_segments_join_on_their_values_without_noise():
     assert s.values(KEY, s.concatenate([flat, line], join=False)).tolist() == [0, 0, 0, 6, 8, 10]
     noisy, scaled = s.curve(lambda x: 0, 3), s.curve(jnp.square, 2, scale=-1, noise=None)
     assert s.values(KEY, s.concatenate([noisy, line, scaled]))[3:].tolist() == [2, 4, 6, -5, -18]
+
+
+def test_concatenations_nest():
+    one, two, three = (s.curve(lambda x, v=v: v, 2, noise=None) for v in (1, 2, 3))
+    nested = s.concatenate([one, s.concatenate([two, three], join=False)], join=False)
+    assert s.values(KEY, nested).tolist() == [1, 1, 2, 2, 3, 3]
