@@ -1,5 +1,6 @@
 """Find a table's header among the title, comment and empty rows above it."""
 
+import bisect
 from collections.abc import Sequence
 
 from jts.errors import InputError
@@ -50,7 +51,7 @@ def _above_longest_run(
     header = None
     first_seen: dict[tuple[str, ...], int] = {}
     for i, row in enumerate(rows):
-        below = next((rows[j] for j in live if j > i), row)
+        below = rows[live[min(bisect.bisect(live, i), len(live) - 1)]]
         # Series may be named by numbers: words above a column of times are still a header.
         tops_times = _starts_with_time(below) and not (
             runs or header == i - 1 or _starts_with_time(row)

@@ -166,8 +166,13 @@ def labelled(table: Table, keys: list[str]) -> tuple[np.ndarray, Labels]:
                     " it in on every row."
                 )
             log.warning("%s is empty in %s.", key, table.rows(blank))
-        own = places[codes] + series * len(words) if found else places[codes]
-        series, combined = ranked(own)
+        if found:
+            series, combined = ranked(places[codes] + series * len(words))
+        else:
+            occurs = np.zeros(len(places), bool)
+            occurs[codes] = True
+            combined = np.unique(places[occurs])
+            series = combined.searchsorted(places)[codes] if len(combined) > 1 else series
         earlier, word = np.divmod(combined, len(words))
         found = [
             *(part[earlier] for part in found),

@@ -45,7 +45,7 @@ def parse(
     `counted` says that integers are plain integers, however much they look like dates.
     """
     if column.dtype.kind == "M" and not column.hasnans and isinstance(column.dtype, np.dtype):
-        ticks, calendar = from_dates(pd.DatetimeIndex(column))
+        ticks, calendar = from_dates(pd.DatetimeIndex(column, copy=False))
         return Times(*ranked(ticks), calendar)
     codes, distinct = pd.factorize(column)
     if isinstance(distinct, pd.CategoricalIndex):
@@ -64,14 +64,16 @@ def parse(
 def ranked(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each integer's rank among the distinct ones, and those in order."""
     falls = numbers[1:] <= numbers[:-1]
-    run = falls.argmax() + 1 if falls.any() else len(numbers)
+    run = int(falls.argmax()) + 1 if falls.any() else len(numbers)
     # Most tables repeat one rising run of times.
     if (
         len(numbers) % run == 0
         and run > 1
         and (numbers.reshape(-1, run)[1:] == numbers[:run]).all()
     ):
-        return np.tile(np.arange(run), len(numbers) // run), numbers[:run].copy()
+        return np.broadcast_to(np.arange(run), (len(numbers) // run, run)).ravel(), numbers[
+            :run
+        ].copy()
     if numbers.min() >= 0 and numbers.max() < len(numbers):
         occurs = np.bincount(numbers) > 0
         return numbers if occurs.all() else (np.cumsum(occurs) - 1)[numbers], np.flatnonzero(occurs)
@@ -86,7 +88,9 @@ def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:
         # dateutil's zones are named by their file.
         named = re.search(r"zoneinfo[^/]*/(.+)'", str(dates.tz))
         zone = require_zone(named[1] if named else str(dates.tz))
-    return dates.as_unit("us").asi8, Calendar(dated=True, zone=zone)
+    return (dates if dates.unit == "us" else dates.as_unit("us")).asi8, Calendar(
+        dated=True, zone=zone
+    )
 
 
 def require_zone(zone: str) -> str:

@@ -155,7 +155,7 @@ def test_weeks_run_from_monday():
     points = scattered(np.random.default_rng(0), 40 * 86400, None)
     found = TimeSeries.from_dict({"a": points}).align(step="week", aggregate="sum")
     np.testing.assert_allclose(found.values[0], points.resample("W").sum())
-    assert set(found.times.dayofweek) == {0}
+    assert set(found.times.day_of_week) == {0}
 
 
 def test_integer_times_resample_too():
