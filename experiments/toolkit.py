@@ -1,6 +1,7 @@
 """Conjugate scans, running statistics, alignment and reading, beside Merlion and pandas."""
 
 import argparse
+import functools
 import json
 import subprocess
 import sys
@@ -30,7 +31,8 @@ def reading(series: int, points: int) -> str:
     table["units"] = np.random.default_rng(0).gamma(2, 50, len(table)).round(2)
     with tempfile.TemporaryDirectory() as scratch:
         table.to_csv(path := Path(scratch, "table.csv"), index=False)
-        ours, theirs = warm_seconds(lambda: jts.read(path)), warm_seconds(lambda: pd.read_csv(path))
+        readers = [functools.partial(read, path) for read in (jts.read, pd.read_csv)]
+        ours, theirs = np.min([list(map(warm_seconds, readers)) for _ in range(5)], axis=0)
     return (
         f"{series:,} × {points:,}: {ours:.2f} s, which is {ours / theirs:.2f} of pandas.read_csv's"
     )

@@ -8,6 +8,7 @@ pooled prior and the evidence.
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from jts.inference import filtering, likelihood, pooling, refinement
@@ -21,6 +22,8 @@ from jts.reporting import track
 
 # This many series of a panel guide the search for candidates.
 SCOUTS = 128
+# ...or fewer, if they have more than this many patterns of gaps, which are dear.
+SCOUTED_PATTERNS = 32
 # This many learn the pooled prior; the rest follow in chunks as large, which bounds memory.
 VOTERS = 2048
 # A series' weights have collapsed when they are worth fewer candidates than this.
@@ -65,7 +68,8 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
     voters, rest = order[:VOTERS], order[VOTERS:]
     rest = rest[np.lexsort((panel.ends[rest], panel.patterns[rest]))]
     chunks = [voters, *(rest[start : start + VOTERS] for start in range(0, len(rest), VOTERS))]
-    stock, known = _search(space, panel, order[:SCOUTS], settings)
+    scouts = order[:SCOUTS][pd.factorize(panel.patterns[order[:SCOUTS]])[0] < SCOUTED_PATTERNS]
+    stock, known = _search(space, panel, scouts, settings)
 
     kinds = len(panel.powers)
     log_prior = np.repeat(stock.log_prior, kinds)

@@ -18,6 +18,8 @@ from jts.reporting import track
 # Series that share their gaps are scored in tiles of one of these sizes. The covariance recursion
 # costs as much as some 40 series, so finer sizes would only add compilation.
 SMALL_TILE, LARGE_TILE = 8, 128
+# With this many patterns of gaps, a tile for lone series repays its compilation.
+MANY_PATTERNS = 24
 # Numbers that one call works on: few enough to stay in cache, enough to hide the call's cost.
 WORKING_SET = 2**18
 SERIES_PER_ITEM = 8
@@ -66,22 +68,27 @@ def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums
     result = Sums(np.empty((2, len(rows), count, kinds)), np.empty((2, len(rows), count, 1)))
     steps, timeline_of = panel.padded_steps(space.stride), _timelines(space, panel)
     longest_first = np.argsort(-panel.ends[rows], kind="stable")
+    alike = groups(panel.patterns[rows[longest_first]])
     tiles = [
         tile
-        for group in groups(panel.patterns[rows[longest_first]])
-        for tile in batches(longest_first[group], _tile_size(len(group)))
+        for group in alike
+        for tile in batches(longest_first[group], _tile_size(len(group), len(alike)))
     ]
+
+    @functools.cache
+    def on_device(size: int) -> list[Candidates]:
+        return [jax.device_put(take(bank, batch)) for batch, _ in batches(np.arange(count), size)]
+
     for tile, real in track(tiles, "Scoring candidates"):
         members = rows[tile]
         timeline = timeline_of(members[0], panel.ends[members[0]])
         scored = panel.scored(members, steps)
         y = jnp.asarray(panel.z(members, steps).reshape(-1, steps).T)
         weights = jnp.asarray(np.repeat(scored, kinds, axis=0).T, y.dtype)
-        shared, size = jax.device_put(timeline), _at_once(space, y.shape[1])
-        calls = list(batches(np.arange(count), size))
+        shared, calls = jax.device_put(timeline), on_device(_at_once(space, y.shape[1]))
         parts = [
-            jax.device_get(_score(take(bank, batch), shared, y, weights))
-            for batch, _ in track(calls, "Scoring candidates")
+            jax.device_get(_score(batch, shared, y, weights))
+            for batch in track(calls, "Scoring candidates")
         ]
         squares, log_scales = take(concatenate(parts), slice(count))
         squares = squares.reshape(count, 2, -1, kinds)[:, :, :real]
@@ -193,7 +200,9 @@ def _timelines(space: Space, panel: Panel) -> Callable[[int, int], Timeline]:
     return timeline
 
 
-def _tile_size(series: int) -> int:
+def _tile_size(series: int, patterns: int) -> int:
+    if series == 1 and patterns > MANY_PATTERNS:
+        return 1
     return SMALL_TILE if series <= 4 * SMALL_TILE else LARGE_TILE
 
 
