@@ -49,9 +49,7 @@ def forecast(
 
     fit = jts.fit(jts.read(data, **reading), season=season, allow_negative=allow_negative)
     if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
-        log.info(
-            "Forecasts stay at or above zero for the %s series that always did.", f"{floored:,}"
-        )
+        log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
     result = jts.forecast(fit, horizon, jax.random.key(seed), draws)
     frame = result.to_frame(quantiles)
     if out:

@@ -22,11 +22,23 @@ def texts(column: pd.Series) -> pd.Series:
     return column.astype("str").fillna("")
 
 
-def coded(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """A number for each row, and what the numbers stand for. Some of those may not occur."""
+def coded(
+    column: pd.Series, fold: Callable[[str], str] | None = None
+) -> tuple[np.ndarray, pd.Index]:
+    """A number for each row, and what the numbers stand for. Some of those may not occur.
+
+    Texts that `fold` makes equal get one number, which stands for the first of them.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype) and not column.hasnans:
-        return column.array.codes, column.cat.categories
-    return pd.factorize(column, use_na_sentinel=False)
+        codes, words = column.array.codes, column.cat.categories
+    else:
+        codes, words = pd.factorize(column, use_na_sentinel=False)
+    if fold is None:
+        return codes, words
+    merged, folded = pd.factorize(texts(pd.Series(words)).map(fold))
+    if len(folded) == len(words):
+        return codes, words
+    return merged[codes], words[np.unique(merged, return_index=True)[1]]
 
 
 def share(column: pd.Series, test: Callable[[str], object]) -> float:

@@ -55,7 +55,7 @@ def keys_and_values(
 
 def _true_keys(frame: pd.DataFrame, labels: list[str], codes: np.ndarray) -> list[str]:
     """The text columns less those, such as a weekday or a note, that would only cut series up."""
-    kept = {name: coded(frame[name]) for name in labels}
+    kept = {name: coded(frame[name], _same_text) for name in labels}
     for name in reversed(labels):
         own, words = kept[name]
         has_blank = bool((texts(pd.Series(words)).str.strip() == "").any())
@@ -66,7 +66,10 @@ def _true_keys(frame: pd.DataFrame, labels: list[str], codes: np.ndarray) -> lis
             unwanted = True  # an order number, say
         else:
             places = _places_without(own, rest, codes, looks_dated(frame[name]))
-            unwanted = places is not None and _cuts_up(name, own, *places, has_blank)
+            # A mistyped key cuts a series up too, and gets a message of its own.
+            unwanted = places is not None and _cuts_up(
+                name, coded(frame[name], _alike)[0], *places, has_blank
+            )
         if unwanted:
             del kept[name]
     return list(kept)
@@ -147,6 +150,14 @@ def _combined(columns: list[tuple[np.ndarray, pd.Index]], rows: int) -> np.ndarr
     return series
 
 
+def _same_text(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _alike(text: str) -> str:
+    return unicodedata.normalize("NFKC", text.strip()).casefold().rstrip(".\0")
+
+
 def _is_id(name: str, column: pd.Series) -> bool:
     named = re.search(r"(?i:(^|[\W_])(id|sku|code|key|series))$|[a-z]I[dD]$", name)
     return bool(named) or (is_text(column) and share(column, re.compile(r"0\d+$").match) > 0)
@@ -157,7 +168,7 @@ def labelled(table: Table, keys: list[str]) -> tuple[np.ndarray, Labels]:
     series = np.broadcast_to(np.int64(0), len(table.frame))
     found: list[np.ndarray] = []
     for key in keys:
-        codes, distinct = coded(table.frame[key])
+        codes, distinct = coded(table.frame[key], _same_text)
         places, words = pd.factorize(texts(pd.Series(distinct)).str.strip(), sort=True)
         if "" in words and (blank := (places == words.get_loc(""))[codes]).any():
             if not blank[0] and not (codes[1:] == codes[:-1])[~blank[1:]].any():
@@ -187,9 +198,7 @@ def refuse_mistyped_keys(
     """Keys that differ only in case, width or a full stop, and share no time, may be one series."""
     first_with: dict[tuple[str, ...], int] = {}
     for row, key in enumerate(labels.keys):
-        plain = tuple(
-            unicodedata.normalize("NFKC", text or "").casefold().rstrip(".\0") for text in key
-        )
+        plain = tuple(_alike(text or "") for text in key)
         twin = first_with.setdefault(plain, row)
         if twin != row:
             rare, usual = sorted((twin, row), key=lambda each: np.count_nonzero(series == each))

@@ -35,6 +35,8 @@ SAME = {
     "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
     "bars": CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace(",", " , "),
+    "one key spaced": CLEAN.replace("Zürich €,-7", "Zürich € ,-7"),
+    "one accent decomposed": CLEAN.replace("Zürich €,-7", "Zu\u0308rich €,-7"),
     "german": CLEAN.replace(",", ";").replace("1234.5", "1.234,5").replace("20000", "20.000"),
     "french": CLEAN.replace(",", ";").replace("1234.5", "1\u202f234,5").replace("-7", "−7"),
     "no cents": CLEAN.replace(",", ";").replace("1234.5", "1234,50").replace("20000", "20000,-"),
@@ -263,7 +265,7 @@ def test_a_workbook_with_a_title_dates_and_sheets(tmp_path):
         ),
         ("month,y\n43101,1\n43132,2\n", "--time-unit excel"),
         (
-            CLEAN.replace("Zürich €,-7", "ZÜRICH €,-7") + "2024-01-01,Bern,1\n2024-03-01,Bern,1\n",
+            CLEAN.replace("Zürich €,-7", "ZÜRICH €,-7"),
             r"ZÜRICH € \(line 4\) looks like",
         ),
         ("d,y\n" + "".join(f"Jan {day:02},1\n" for day in range(1, 20)), "seem to be days"),
