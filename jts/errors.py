@@ -1,6 +1,7 @@
 """The one exception that jts raises for input it cannot use."""
 
 import numbers
+from collections.abc import Collection
 
 
 class InputError(ValueError):
@@ -12,3 +13,8 @@ def require_count(name: str, value: object, most: int, least: int = 1) -> None:
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not whole or not least <= int(value) <= most:  # type: ignore[call-overload]
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def require_choice(name: str, choice: object, choices: Collection[str]) -> None:
+    if choice not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {choice!r}.")

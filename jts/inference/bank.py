@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy.special import logsumexp
 
 from jts.inference import filtering, likelihood, pooling, refinement
 from jts.inference.batching import concatenate, take
@@ -84,7 +85,7 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
         )
         exact, scores = (logs.reshape(len(rows), -1) for logs in table)
         choices = np.maximum(panel.allowed[rows].sum(axis=1), 1)
-        log_evidence[rows] = _log_sum(exact + log_prior) - np.log(choices)
+        log_evidence[rows] = logsumexp(exact + log_prior, axis=1) - np.log(choices)
         alone = pooling.normalised(scores + log_prior)
         sizes[rows] = refinement.effective_sizes(alone.reshape(table.scores.shape).sum(axis=2))
         if votes is None:
@@ -153,11 +154,6 @@ def _work(space: Space, panel: Panel, rows: np.ndarray) -> float:
     width = space.stride + space.states
     columns = len(rows) * len(panel.powers) + 3 * width * len(np.unique(panel.patterns[rows]))
     return 3 * width * columns * panel.ends[rows].mean()
-
-
-def _log_sum(logs: np.ndarray) -> np.ndarray:
-    top = logs.max(axis=1)
-    return top - np.log(pooling.normalised(logs).max(axis=1) + likelihood.TINY)
 
 
 def _resampled(weights: Float[np.ndarray, "n k transforms"], count: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.special import ndtr, ndtri
 
 from jts.inference.pooling import normalised
 from jts.kernels.lattice import lattice
@@ -39,8 +40,6 @@ def log_prior_weights(
     """The log of the prior mass that each point stands for. The others came from the prior."""
     if not proposals:
         return np.full(len(points), -np.log(len(points)))
-    from scipy.special import ndtri
-
     x = ndtri(points)
     log_density = np.full(len(x), np.log(len(x) - sum(p.size for p in proposals)))
     for count, mean, root in proposals:
@@ -54,8 +53,6 @@ def propose(
     points: Float[np.ndarray, "k d"], log_weights: Float[np.ndarray, "n k"], count: int
 ) -> tuple[Float[np.ndarray, "count d"], list[Proposal]]:
     """`count` new points for the series whose `log_weights` are given, and where they came from."""
-    from scipy.special import ndtr, ndtri
-
     x, size = ndtri(points), points.shape[1]
     chosen = np.unique(np.linspace(0, len(log_weights) - 1, SERIES_PER_ROUND).round().astype(int))
     shift = np.random.default_rng(len(points)).random(size)

@@ -2,23 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from jts.errors import InputError
 from jts.series import layout
 from jts.series.calendar import DAY, Calendar, Step
 from jts.series.layout import Rows
 
 Aggregate = Literal["mean", "sum", "median", "first", "last", "min", "max"]
 Fill = Literal["linear", "previous", "next", "nearest", "zero", "none"]
-
-
-def require_choice(name: str, choice: str, choices: object) -> None:
-    if choice not in get_args(choices):
-        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {choice!r}.")
 
 
 def union(rows: Rows, trim: bool = False, dropna: bool = False) -> np.ndarray:

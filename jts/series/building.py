@@ -71,7 +71,7 @@ def from_dict(series: Mapping[Any, Any]) -> Parts:
 def stack(parts: Sequence[Parts]) -> Parts:
     if not parts:
         raise InputError("There is nothing to stack.")
-    tables, labels, calendars = zip(*parts, strict=True)
+    tables, labels, _ = zip(*parts, strict=True)
     rows = layout.blank(np.concatenate([table.lengths for table in tables]))
     row = 0
     for values, ticks, _ in tables:
@@ -80,10 +80,7 @@ def stack(parts: Sequence[Parts]) -> Parts:
         row += len(values)
     if rows.share_times:
         rows = layout.aligned(rows.values, rows.ticks[0].copy())
-    calendar = _shared(
-        [c for c, table in zip(calendars, tables, strict=True) if table.lengths.any()]
-        or calendars[:1]
-    )
+    calendar = _shared(parts)
     return rows, Labels.joined(labels), calendar if calendar.step else grid.exact(rows, calendar)
 
 
@@ -97,9 +94,7 @@ def concatenate(earlier: Parts, later: Parts) -> Parts:
     tail = tail._replace(series=np.array([places[key] for key in later[1].keys], int)[tail.series])
     flat = Flat(*map(np.concatenate, zip(head, tail, strict=True)))
     flat = flat.where(np.argsort(flat.series, kind="stable"))
-    calendar = _shared(
-        [part[2] for part in (earlier, later) if part[0].lengths.any()] or [earlier[2]]
-    )
+    calendar = _shared([earlier, later])
     overlap = (flat.series[1:] == flat.series[:-1]) & (flat.ticks[1:] <= flat.ticks[:-1])
     if overlap.any():
         names = listing(map(labels.describe, flat.series[1:][overlap]))
@@ -132,10 +127,11 @@ def _ticks(when: Any) -> tuple[np.ndarray, Calendar]:
     return ticks[codes], calendar
 
 
-def _shared(calendars: Sequence[Calendar]) -> Calendar:
+def _shared(parts: Sequence[Parts]) -> Calendar:
     """The calendar of series that come together. It has a step if they all have the same."""
-    kinds = {(calendar.dated, calendar.zone) for calendar in calendars}
-    if len(kinds) > 1:
-        words = (f"dates in {zone or 'no zone'}" if dated else "integers" for dated, zone in kinds)
-        raise InputError(f"The series have different kinds of time: {listing(sorted(words))}.")
-    return calendars[0] if len(set(calendars)) == 1 else Calendar(*kinds.pop())
+    # An empty part has no times to disagree about.
+    calendars = {calendar for rows, _, calendar in parts if rows.lengths.any()} or {parts[0][2]}
+    if len(kinds := {calendar.kind for calendar in calendars}) > 1:
+        raise InputError(f"The series have different kinds of time: {listing(sorted(kinds))}.")
+    calendar = calendars.pop()
+    return dataclasses.replace(calendar, step=None) if calendars else calendar

@@ -151,9 +151,15 @@ class Calendar:
         ticks = index.as_unit("us").asi8
         return np.array(ticks if index.tz else self.from_wall(ticks))
 
+    @property
+    def kind(self) -> str:
+        """What the times are, for a message."""
+        return f"dates in {self.zone or 'no zone'}" if self.dated else "integers"
+
     def _not_a_time(self, time: Any) -> InputError:
-        kind = f"dates in {self.zone or 'no zone'}" if self.dated else "integers"
-        return InputError(f"{time!r} is not a time like those of the series, which are {kind}.")
+        return InputError(
+            f"{time!r} is not a time like those of the series, which are {self.kind}."
+        )
 
     def text(self, tick: int) -> str:
         """One time, for a message."""

@@ -120,8 +120,8 @@ def _timed_rows(table: Table, time: list[str], when: Times) -> tuple[Table, Time
     empty = (cells == "").all(axis=1)
     has_number = cells.drop(columns=time).map(numbers.is_number).any(axis=1)
     is_last = untimed > np.flatnonzero(when.codes >= 0)[-1]
-    labelled = cells.map(lambda text: bool(columns.TOTAL.search(text))).any(axis=1)
-    total = has_number & (labelled | ((written == "") & is_last))
+    says_total = cells.map(lambda text: bool(columns.TOTAL.search(text))).any(axis=1)
+    total = has_number & (says_total | ((written == "") & is_last))
     comment = cells.iloc[:, 0].str.startswith("#") | ~has_number
     if (bad := (~(total | comment)).to_numpy()).any():
         text = written[bad].iloc[0]

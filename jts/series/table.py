@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 
 import pandas as pd
 
-from jts.errors import InputError
+from jts.errors import InputError, require_choice
 from jts.reporting import listing, log, numbered
 from jts.series.calendar import Step
 from jts.series.spellings import could_be_time
@@ -58,8 +58,8 @@ def check(options: Options) -> None:
             raise TypeError(
                 f"{name!r} is no option. They are {', '.join(Options.__annotations__)}."
             )
-        if choice is not None and name in CHOICES and choice not in CHOICES[name]:
-            raise InputError(f"{name} must be one of {', '.join(CHOICES[name])}, not {choice!r}.")
+        if choice is not None and name in CHOICES:
+            require_choice(name, choice, CHOICES[name])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, get_args
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
-from jts.errors import InputError
+from jts.errors import InputError, require_choice
 from jts.reporting import listing
 from jts.series import alignment, building, frames, grid, layout, stamps
 from jts.series.alignment import Aggregate, Fill
@@ -276,9 +276,9 @@ class TimeSeries(eqx.Module):
             trim: Keep only the span that all series cover. It does not apply to `times`.
         """
         fill = fill or ("zero" if aggregate == "sum" else "linear")
-        alignment.require_choice("join", join, Join)
-        alignment.require_choice("aggregate", aggregate, Aggregate)
-        alignment.require_choice("fill", fill, Fill)
+        require_choice("join", join, get_args(Join))
+        require_choice("aggregate", aggregate, get_args(Aggregate))
+        require_choice("fill", fill, get_args(Fill))
         rows = self.rows
         if times is not None:
             ticks = building.increasing(self.calendar.ticks(times))

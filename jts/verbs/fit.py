@@ -43,7 +43,8 @@ class Status(enum.StrEnum):
     FAILED = "failed"
 
 
-FORECASTABLE = [Status.OK, Status.SHORT, Status.CONSTANT]
+INFERRED = [Status.OK, Status.SHORT]
+FORECASTABLE = [*INFERRED, Status.CONSTANT]
 NOTES = {
     Status.SHORT: f"{SHORT} values or fewer, so the size of its steps is borrowed",
     Status.CONSTANT: "every value is the same, and so is the forecast",
@@ -112,7 +113,7 @@ class Fit:
             components[engine.rows] = description.components(engine.space, engine.posterior)
             for row in engine.rows[description.collapsed(engine.space, engine.posterior)]:
                 notes[row].append("its weight rests on few candidates")
-        fitted = np.isin(self.status, [Status.OK, Status.SHORT])
+        fitted = np.isin(self.status, INFERRED)
         for row in np.flatnonzero(fitted & (self.floors == 0)):
             notes[row].append("never negative, so neither is the forecast")
         columns = {
@@ -199,7 +200,7 @@ def fit(
             status[(lowest < 0) | (has_zero & (status != Status.CONSTANT))] = Status.UNSUITED
         status[~usable] = Status.INFINITE
         status[counts == 0] = Status.EMPTY
-        rows = np.flatnonzero(np.isin(status, [Status.OK, Status.SHORT]))
+        rows = np.flatnonzero(np.isin(status, INFERRED))
         engine = _infer(series, rows, space, method or Bank()) if len(rows) else None
     if engine:
         status[engine.rows[engine.posterior.effective_size == 0]] = Status.FAILED
