@@ -23,7 +23,7 @@ from jts.edges.headers import HEAD_ROWS, find_header
 from jts.errors import InputError
 from jts.reporting import log
 from jts.series.numbers import is_missing, is_number
-from jts.series.table import Table
+from jts.series.table import Names, Table, split_names
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
@@ -33,7 +33,7 @@ LARGE = 2**20
 TEXT, LABEL = pyarrow.large_string(), pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
 
 
-def read(path: Path, keys: Sequence[str]) -> Table:
+def read(path: Path, keys: Names) -> Table:
     """The table in a file. Cells are text, unless a large file's are plainly numbers or dates."""
     with path.open("rb") as file:
         is_large = path.stat().st_size > LARGE
@@ -54,7 +54,8 @@ def read(path: Path, keys: Sequence[str]) -> Table:
         frame = None
         if is_large:
             cells = itertools.zip_longest(*rows[start:], fillvalue="")
-            types = [LABEL if n in keys else _type(c) for n, c in zip(names, cells, strict=False)]
+            labels = split_names(keys, names)
+            types = [LABEL if n in labels else _type(c) for n, c in zip(names, cells, strict=False)]
             with contextlib.suppress(pyarrow.ArrowInvalid):
                 frame = body.parsed(types) if len(types) == len(names) else None
         frame = body.as_text(len(names)) if frame is None else frame

@@ -38,8 +38,7 @@ def read(
         elif suffix in (".xls", ".ods", ".json", ".zip", ".gz"):
             raise InputError(f"jts does not read {suffix} files. Save it as CSV, xlsx or Parquet.")
         else:
-            keys = options.get("keys") or ()
-            table = delimited.read(path, keys.split(",") if isinstance(keys, str) else keys)
+            table = delimited.read(path, options.get("keys"))
         return TimeSeries.from_frame(table, **options)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -52,6 +52,13 @@ CHOICES: dict[str, Collection[str]] = {
 }
 
 
+def split_names(names: Names, columns: Collection[str]) -> list[str]:
+    """Names in a list, or in one text with commas between them unless a column has that name."""
+    if isinstance(names, str):
+        return [names] if names in columns else [name.strip() for name in names.split(",") if name]
+    return [str(name) for name in names or ()]
+
+
 def check(options: Options) -> None:
     for name, choice in options.items():
         if name not in Options.__annotations__:
@@ -111,9 +118,8 @@ class Table:
     def named(self, names: Names) -> list[str]:
         """Columns that the user named, in a list or with commas between them."""
         columns = list(self.frame.columns)
-        if isinstance(names, str):
-            names = [names] if names in columns else [n.strip() for n in names.split(",") if n]
-        for name in map(str, names or ()):
+        listed = split_names(names, columns)
+        for name in listed:
             if name not in columns:
                 raise InputError(f"There is no column {name!r}. There are {listing(columns, 12)}.")
-        return [str(name) for name in names or ()]
+        return listed

@@ -184,6 +184,12 @@ def test_local_quarter_hours_with_their_end_times(read):
         read(content, time="von")
 
 
+def test_named_keys_of_a_large_file_stay_as_typed(read):
+    rows = (f"{t},a,{size},1.5\n" for size in ("1.50", "2.10") for t in range(1, 60_001))
+    series = read("t,shop,size,y\n" + "".join(rows), keys="shop, size")
+    assert series.names == (("a", "1.50"), ("a", "2.10"))
+
+
 def test_years_as_columns_span_first_to_last_value(read):
     series = read('"Source","Bank"\n\ncountry,2000,2001,2002,2003,\nA,,1,,3,\nB,,,,,\nC,5,6,7,8,\n')
     assert series.lengths.tolist() == [3, 0, 4]
