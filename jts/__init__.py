@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from jts.edges.reading import read
     from jts.edges.writing import write
     from jts.errors import InputError
+    from jts.hierarchy.nodes import Hierarchy
     from jts.inference.settings import Bank
     from jts.series.calendar import Step
     from jts.series.timeseries import TimeSeries
     from jts.verbs.fit import Fit, fit
     from jts.verbs.forecast import Forecast, forecast
+    from jts.verbs.reconcile import Reconciled, reconcile
 
 __version__ = "0.1.0"
 
@@ -22,7 +24,9 @@ _HOMES = {
     "Bank": "jts.inference.settings:Bank",
     "Fit": "jts.verbs.fit:Fit",
     "Forecast": "jts.verbs.forecast:Forecast",
+    "Hierarchy": "jts.hierarchy.nodes:Hierarchy",
     "InputError": "jts.errors:InputError",
+    "Reconciled": "jts.verbs.reconcile:Reconciled",
     "Step": "jts.series.calendar:Step",
     "TimeSeries": "jts.series.timeseries:TimeSeries",
     "blocks": "jts.blocks",
@@ -32,6 +36,7 @@ _HOMES = {
     "kalman": "jts.kalman",
     "plot": "jts.edges.plots:plot",
     "read": "jts.edges.reading:read",
+    "reconcile": "jts.verbs.reconcile:reconcile",
     "running": "jts.running",
     "synthetic": "jts.synthetic",
     "write": "jts.edges.writing:write",
@@ -41,7 +46,9 @@ __all__ = [
     "Bank",
     "Fit",
     "Forecast",
+    "Hierarchy",
     "InputError",
+    "Reconciled",
     "Step",
     "TimeSeries",
     "blocks",
@@ -51,6 +58,7 @@ __all__ = [
     "kalman",
     "plot",
     "read",
+    "reconcile",
     "running",
     "synthetic",
     "write",

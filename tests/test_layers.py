@@ -10,7 +10,7 @@ LAYERS = [
     {"errors", "reporting"},
     {"kernels", "kalman"},
     {"series", "conjugate", "running", "synthetic"},
-    {"blocks"},
+    {"blocks", "hierarchy"},
     {"inference"},
     {"verbs"},
     {"edges", "__init__", "__main__"},

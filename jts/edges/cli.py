@@ -54,6 +54,11 @@ class Reading:
     sheet: str | None = None
 
 
+Method = Literal[
+    "balanced", "bottom_up", "top_down", "identity", "structural", "variance", "shrinkage"
+]
+
+
 @app.command
 def forecast(
     data: Path,
@@ -63,8 +68,12 @@ def forecast(
     reading: Annotated[Reading, Parameter(show=True)] = Reading(),
     season: str | None = None,
     allow_negative: bool = False,
+    hierarchy: str | None = None,
+    reconcile: Method | None = None,
+    ended: str | None = None,
+    per: str | None = None,
     quantiles: str = "0.1,0.5,0.9",
-    draws: int = 1024,
+    draws: int | None = None,
     seed: int = 0,
     out: Path | None = None,
     plot: Path | None = None,
@@ -77,29 +86,68 @@ def forecast(
         horizon: How many steps to forecast.
         season: Periods in steps, such as 24,168, or none. By default, the calendar's.
         allow_negative: Let series that were never negative be forecast below zero.
+        hierarchy: Forecast these sums too, so that all add up: "state/region * purpose".
+        reconcile: How to make them add up. By default, balanced.
+        ended: A leaf with no row in this many last steps has ended. Or none.
+        per: Give totals over periods: quarter, say, or a number of steps.
         quantiles: The quantiles to give beside the mean.
-        draws: Sample paths for each series.
+        draws: Sample paths for each series. By default, 1024.
         seed: The same seed gives the same result.
         out: Write the forecast to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
         plot: Draw a fan chart in this .png, .svg or .pdf file.
         summary: Write each series' transform, components and status to this table.
     """
     periods = None if season is None else [] if season == "none" else _numbers("--season", season)
+    if ended not in (None, "none") and not str(ended).isdecimal():
+        raise InputError(f"--ended takes a number of steps, or none; not {ended!r}.")
+    fitting = {
+        "season": periods,
+        "allow_negative": allow_negative,
+        "hierarchy": hierarchy,
+        "reconcile": reconcile,
+        "ended": None if ended is None else () if ended == "none" else int(ended),
+    }
     levels = _numbers("--quantiles", quantiles)
     from jts.edges import commands
 
-    commands.forecast(
-        data,
-        vars(reading),
-        horizon,
-        periods,
-        allow_negative,
-        levels,
-        draws,
-        seed,
-        out,
-        plot,
-        summary,
+    outputs = commands.Outputs(out, plot, summary)
+    commands.forecast(data, vars(reading), fitting, horizon, per, levels, draws, seed, outputs)
+
+
+@app.command
+def reconcile(
+    forecasts: Path,
+    /,
+    *,
+    reading: Annotated[Reading, Parameter(show=True)] = Reading(),
+    hierarchy: str | None = None,
+    total: str = "",
+    errors: str | None = None,
+    residuals: Path | None = None,
+    method: Method | None = None,
+    non_negative: bool = False,
+    quantiles: str | None = None,
+    out: Path | None = None,
+) -> None:
+    """Make base forecasts from another tool add up.
+
+    Args:
+        forecasts: A table of all nodes, in which a key that a node sums over is empty.
+        hierarchy: Check that each node is at a level of this: "state/region * purpose".
+        total: The text, such as Total, that stands for such an empty key.
+        errors: The column that holds the forecasts' standard errors.
+        residuals: A table of past errors, with the same keys.
+        method: By default shrinkage with residuals, else variance with errors, else structural.
+        non_negative: Lift negative leaves to zero, at the cost of their relatives.
+        quantiles: Normal quantiles to give beside the mean and the standard error.
+        out: Write the result to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
+    """
+    levels = [] if quantiles is None else _numbers("--quantiles", quantiles)
+    from jts.edges import commands
+
+    options = vars(reading) | {"total": total}
+    commands.reconcile(
+        forecasts, options, hierarchy, errors, residuals, method, non_negative, levels, out
     )
 
 

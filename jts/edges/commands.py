@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import pandas as pd
@@ -14,64 +14,108 @@ import platformdirs
 import jts
 from jts.edges.writing import TABLE_FORMATS, require_destination, write_text
 from jts.errors import InputError, require_count
+from jts.hierarchy import formula
 from jts.reporting import listing, log, printable
-from jts.verbs.forecast import checked_levels, require_size
+from jts.verbs.forecast import checked_levels, draws_for
+from jts.verbs.reconcile import reading_options
 
 TERMINAL_ROWS = 24
+
+
+class Outputs(NamedTuple):
+    out: Path | None
+    plot: Path | None = None
+    summary: Path | None = None
+
+    def check(self, *inputs: Path | None) -> None:
+        """Refuse a file that could not be written, or would replace another of the job's."""
+        sources = [path for path in inputs if path]
+        taken = {path.resolve() for path in sources}
+        formats: list[Collection[str]] = [TABLE_FORMATS] * 3
+        if self.plot:
+            from jts.edges.plots import PLOT_FORMATS
+
+            formats[1] = PLOT_FORMATS
+        for path, allowed in zip(self, formats, strict=True):
+            if path is not None:
+                require_destination(path, allowed)
+                if path.resolve() in taken or (path.exists() and any(map(path.samefile, sources))):
+                    raise InputError(f"{path} is the input or another output. Choose another name.")
+                taken.add(path.resolve())
+
+    def finish(self, frame: pd.DataFrame) -> None:
+        if self.out:
+            jts.write(frame, self.out)
+        if written := list(filter(None, self)):
+            log.info("Wrote %s.", listing(written))
+        if not self.out:
+            show(frame)
 
 
 def forecast(
     data: Path,
     reading: dict[str, Any],
+    fitting: dict[str, Any],
     horizon: int,
-    season: list[float] | None,
-    allow_negative: bool,
+    per: str | None,
     quantiles: list[float],
-    draws: int,
+    draws: int | None,
     seed: int,
-    out: Path | None,
-    plot: Path | None,
-    summary: Path | None,
+    outputs: Outputs,
 ) -> None:
-    require_size(horizon, draws)
+    draws_for(horizon, draws)
     require_count("seed", seed, most=2**31 - 1, least=0)
     checked_levels(quantiles)
-    outputs: list[tuple[Path | None, Collection[str]]] = [
-        (out, TABLE_FORMATS),
-        (summary, TABLE_FORMATS),
-    ]
-    if plot:
-        from jts.edges.plots import PLOT_FORMATS
-
-        outputs.append((plot, PLOT_FORMATS))
-    _check_outputs(data, outputs)
+    outputs.check(data)
     _cache_compilation()
 
-    fit = jts.fit(jts.read(data, **reading), season=season, allow_negative=allow_negative)
+    if (nesting := fitting["hierarchy"]) is not None and reading["keys"] is None:
+        reading = reading | {"keys": formula.key_columns(nesting)}
+    series = jts.read(data, **reading)
+    if nesting is not None:
+        fitting = fitting | {"hierarchy": jts.Hierarchy.from_keys(series, nesting)}
+        draws_for(horizon, draws, fitting["hierarchy"])
+    fit = jts.fit(series, **fitting)
     if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
         log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
     result = jts.forecast(fit, horizon, jax.random.key(seed), draws)
-    frame = result.to_frame(quantiles)
-    if out:
-        jts.write(frame, out)
-    if summary:
-        jts.write(fit.summary(), summary)
-    if plot:
-        jts.plot(result, plot)
-    if written := [path for path in (out, summary, plot) if path]:
-        log.info("Wrote %s.", listing(written))
-    if not out:
-        show(frame)
+    frame = (result if per is None else result.per(per)).to_frame(quantiles)
+    if outputs.summary:
+        jts.write(fit.summary(), outputs.summary)
+    if outputs.plot:
+        jts.plot(result, outputs.plot)
+    outputs.finish(frame)
 
 
-def _check_outputs(data: Path, outputs: list[tuple[Path | None, Collection[str]]]) -> None:
-    taken = {data.resolve()}
-    for path, formats in outputs:
-        if path is not None:
-            require_destination(path, formats)
-            if path.resolve() in taken or (path.exists() and path.samefile(data)):
-                raise InputError(f"{path} is the input or another output. Choose another name.")
-            taken.add(path.resolve())
+def reconcile(
+    data: Path,
+    reading: Any,
+    hierarchy: str | None,
+    errors: str | None,
+    residuals: Path | None,
+    method: Any,
+    non_negative: bool,
+    quantiles: list[float],
+    out: Path | None,
+) -> None:
+    checked_levels(quantiles)
+    (outputs := Outputs(out)).check(data, residuals)
+    _cache_compilation()
+
+    reading = reading_options(reading, hierarchy)
+    base = jts.read(data, **reading)
+    same = reading | {"keys": base.labels.columns, "value": None}
+    result = jts.reconcile(
+        base,
+        hierarchy,
+        errors=None if errors is None else jts.read(data, **same | {"value": errors}),
+        residuals=None if residuals is None else jts.read(residuals, **same | {"sheet": None}),
+        method=method,
+        non_negative=non_negative,
+    )
+    if not result.converged:
+        raise InputError("Nothing was written. Try another --method.")
+    outputs.finish(result.to_frame(quantiles, non_negative))
 
 
 def _cache_compilation() -> None:
@@ -93,7 +137,11 @@ def show(frame: pd.DataFrame) -> None:
         return
     digits = frame.select_dtypes(float).abs().median().median()
     form = "{:,.2f}" if digits >= 10 else "{:.4g}"
-    print(printable(frame.head(TERMINAL_ROWS).to_string(index=False, float_format=form.format)))
+    print(
+        printable(
+            frame.head(TERMINAL_ROWS).to_string(index=False, float_format=form.format, na_rep="")
+        )
+    )
     if len(frame) > TERMINAL_ROWS:
         print(
             f"... and {len(frame) - TERMINAL_ROWS:,} more rows. Pass --out FILE to keep them all."

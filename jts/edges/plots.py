@@ -16,7 +16,9 @@ from matplotlib.ticker import MaxNLocator
 
 from jts.edges.writing import replacing, require_destination
 from jts.reporting import printable
+from jts.series import layout
 from jts.series.labels import Key
+from jts.series.timeseries import TimeSeries
 from jts.verbs.forecast import Forecast
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -48,12 +50,18 @@ def plot(
         series: The names of those to draw. By default, the 12 with the largest values.
         history: How many past steps to show. By default five horizons, and at least 60.
     """
-    data = forecast.fit.series
+    labels, data = forecast.labels, forecast.fit.series
+    if forecast.is_sum:
+        data = TimeSeries.of(
+            layout.blank(np.zeros(len(labels.keys), int)), labels, forecast.calendar
+        )
     if series is not None:
-        rows = np.array(data.labels.find([series] if isinstance(series, str) else series, {}))
+        rows = np.array(labels.find([series] if isinstance(series, str) else series, {}))
     else:
         values = data.rows.values
-        sizes = np.sum(abs(values), axis=1, where=np.isfinite(values)) * forecast.fit.forecastable
+        sizes = np.sum(abs(values), axis=1, where=np.isfinite(values)) * ~np.isinf(values).any(
+            axis=1
+        )
         rows = np.sort(np.argsort(-sizes, kind="stable")[:MOST_PANELS])
     levels = [0.5, *(level for band in BANDS.values() for level in band)]
     columns = 1 if len(rows) <= 2 else 2 if len(rows) <= 4 else 3
@@ -63,7 +71,7 @@ def plot(
     )
     for place, (row, table) in enumerate(zip(rows, forecast.summaries(levels, rows), strict=True)):
         axes = figure.add_subplot(lines, columns, place + 1)
-        _fan(axes, forecast, row, table[:, 1:].T, history or max(5 * forecast.horizon, 60))
+        _fan(axes, data, forecast, row, table[:, 1:].T, history or max(5 * forecast.horizon, 60))
     title = f"Forecast of {printable(data.labels.value)}"
     if len(rows) < len(data.names):
         title += f": {'the largest ' * (series is None)}{len(rows)} of {len(data.names):,} series"
@@ -82,8 +90,9 @@ def plot(
     return figure
 
 
-def _fan(axes: Axes, forecast: Forecast, row: int, quantiles: np.ndarray, history: int) -> None:
-    data = forecast.fit.series
+def _fan(
+    axes: Axes, data: TimeSeries, forecast: Forecast, row: int, quantiles: np.ndarray, history: int
+) -> None:
     values, ticks, lengths = data.rows
     shown = slice(max(lengths[row] - history, 0), lengths[row])
     past, future = (data.calendar.wall(part) for part in (ticks[row, shown], forecast.ticks[row]))
@@ -109,7 +118,9 @@ def _fan(axes: Axes, forecast: Forecast, row: int, quantiles: np.ndarray, histor
             future, *band, color=FAN, alpha=0.14 + 0.07 * depth, linewidth=0, label=label
         )
     if data.labels.columns:
-        name = printable(" / ".join(text or "" for text in data.labels.keys[row]))
+        name = printable(
+            " / ".join(filter(None, data.labels.keys[row])) or "Total" * bool(forecast.hierarchy)
+        )
         axes.set_title(
             textwrap.shorten(name, 60, placeholder="…") if " " in name[:58] else name[:60],
             fontsize=10,

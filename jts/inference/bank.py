@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
 from jts.inference import filtering, likelihood, pooling, refinement
-from jts.inference.batching import concatenate, take
+from jts.inference.batching import concatenate, groups, take
 from jts.inference.candidates import Candidates, Space
 from jts.inference.filtering import Choice, States
 from jts.inference.panel import Panel
@@ -63,9 +63,11 @@ class _Stock(NamedTuple):
     log_prior: Float[np.ndarray, " k"]
 
 
-def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
-    """Weigh the candidates for every series of `panel`."""
+def infer(space: Space, panel: Panel, settings: Bank, pools: Int[np.ndarray, " n"]) -> Posterior:
+    """Weigh the candidates for every series of `panel`. Those of one pool learn a prior together."""
     order = np.random.default_rng(0).permutation(len(panel.values))
+    # The pools take turns, so that the small ones have their scouts and voters too.
+    order = order[np.argsort(pd.Series(order).groupby(pools[order]).cumcount(), kind="stable")]
     voters, rest = order[:VOTERS], order[VOTERS:]
     rest = rest[np.lexsort((panel.ends[rest], panel.patterns[rest]))]
     chunks = [voters, *(rest[start : start + VOTERS] for start in range(0, len(rest), VOTERS))]
@@ -76,7 +78,8 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
     log_prior = np.repeat(stock.log_prior, kinds)
     prior = pooling.normalised(log_prior[None])[0] + likelihood.TINY
     picks = np.empty((len(order), settings.kept), np.int64)
-    log_evidence, sizes, votes = np.empty(len(order)), np.empty(len(order)), None
+    log_evidence, sizes = np.empty((2, len(order)))
+    votes: dict[int, np.ndarray] = {}
     for rows in track(chunks, "Weighing candidates"):
         table = (
             likelihood.table(space, panel, stock.candidates, rows, settings)
@@ -88,11 +91,15 @@ def infer(space: Space, panel: Panel, settings: Bank) -> Posterior:
         log_evidence[rows] = logsumexp(exact + log_prior, axis=1) - np.log(choices)
         alone = pooling.normalised(scores + log_prior)
         sizes[rows] = refinement.effective_sizes(alone.reshape(table.scores.shape).sum(axis=2))
-        if votes is None:
-            weights = pooling.pooled(alone, prior, settings.pooling)
-            votes = weights.sum(axis=0)
-        else:
-            weights = pooling.informed(alone, prior, settings.pooling, votes)
+        weights = np.empty_like(alone)
+        for members in groups(pools[rows]):
+            if (pool := pools[rows[members[0]]]) in votes:
+                weights[members] = pooling.informed(
+                    alone[members], prior, settings.pooling, votes[pool]
+                )
+            else:
+                weights[members] = pooling.pooled(alone[members], prior, settings.pooling)
+                votes[pool] = weights[members].sum(axis=0)
         picks[rows] = _resampled(weights.reshape(table.scores.shape), settings.kept)
 
     transforms, picked = np.divmod(picks, len(stock.points))

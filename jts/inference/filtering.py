@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jts.inference.batching import batches, concatenate, groups, power_of_two, take
 from jts.inference.candidates import Candidates, Space
+from jts.inference.dependence import WINDOW
 from jts.inference.panel import Panel
 from jts.kernels import strided
 from jts.reporting import track
@@ -23,6 +24,8 @@ MANY_PATTERNS = 24
 # Numbers that one call works on: few enough to stay in cache, enough to hide the call's cost.
 WORKING_SET = 2**18
 SERIES_PER_ITEM = 8
+# A series' innovations are the mean of those under about this many of its kept candidates.
+WITNESSES = 4
 
 
 class Sums(NamedTuple):
@@ -47,6 +50,7 @@ class States(NamedTuple):
 
     means: Float[np.ndarray, "n kept d"]
     squares: Float[np.ndarray, "n kept"]  # weighted
+    innovations: Float[np.ndarray, "n window"]  # the latest, in no fixed unit; zero where unknown
     shared: Int[np.ndarray, "n kept"]  # rows of the three tables below
     covariances: Float[np.ndarray, "g d d"]
     candidates: Int[np.ndarray, " g"]
@@ -108,17 +112,23 @@ def states(
     shape = choice.candidates.shape
     means, squares = np.empty((*shape, space.states)), np.empty(shape)
     shared, table_size = np.empty(shape, np.int64), 0
-    tables = []
-    for call in _calls(space, panel, bank, choice, weights, ("means", "near", "covariance")):
+    innovations = np.zeros((shape[0], min(WINDOW, panel.padded_steps(space.stride))))
+    spacing, tables = max(shape[1] // WITNESSES, 1), []
+    outputs = "means", "near", "covariance", "innovations"
+    for call in _calls(space, panel, bank, choice, weights, outputs):
         where, item, column = call.where, call.item, call.column
         means[where] = call.swept["means"][item, :, column]
         squares[where] = call.swept["near"].squares[item, column]
+        heard = where[1] % spacing == spacing // 2
+        np.add.at(
+            innovations, where[0][heard], call.swept["innovations"][item[heard], :, column[heard]]
+        )
         # The items of one candidate have the same covariance.
         kept, first, table_row = np.unique(call.candidates, return_index=True, return_inverse=True)
         shared[where] = table_size + table_row[item]
         table_size += len(kept)
         tables.append((call.swept["covariance"][first], kept, np.full(len(kept), call.series)))
-    return States(means, squares, shared, *concatenate(tables))
+    return States(means, squares, innovations, shared, *concatenate(tables))
 
 
 def predictions(
@@ -230,4 +240,15 @@ def _settle(
     bank: Candidates, timeline: Timeline, y: Array, weights: Array, outputs: tuple[str, ...]
 ) -> dict[str, Array]:
     swept = jax.vmap(_sweep, (0, None, 0, 0))(bank, timeline, y, weights)
-    return {name: getattr(swept, name) for name in outputs}
+    results = swept._asdict() | {"innovations": _latest_innovations(swept, timeline, y)}
+    return {name: results[name] for name in outputs}
+
+
+def _latest_innovations(swept: strided.Swept, timeline: Timeline, y: Array) -> Array:
+    """Those of the steps just before `length`, with a sum of squares of one for each column."""
+    steps = timeline.length + jnp.arange(-min(WINDOW, y.shape[1]), 0)
+    known = (steps >= 0) & timeline.observed[steps]
+    errors = (y - swept.predictions)[:, steps] * jnp.exp(-swept.near.log_scales[:, steps, None])
+    errors = jnp.where(known[:, None], errors, 0)
+    norms = jnp.linalg.norm(errors, axis=1, keepdims=True)
+    return jnp.where(norms > 0, errors / norms, 0)

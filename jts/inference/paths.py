@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jts.inference import dependence
 from jts.inference.bank import Posterior
 from jts.inference.batching import batches, concatenate, groups, power_of_two, take
 from jts.inference.candidates import Space
@@ -64,6 +65,7 @@ def sample(
     posterior: Posterior,
     clock: Float[np.ndarray, " times"],
     streams: np.ndarray,
+    loadings: Float[np.ndarray, "n window"],
     wanted: np.ndarray,
     horizon: int,
     draws: int,
@@ -71,6 +73,7 @@ def sample(
     """Batches of the `wanted` series with their paths. `clock` runs on over the horizon.
 
     Each series draws from a random stream of its own, named by a row of uint32 in `streams`.
+    Their `loadings` tie them to one more stream, which they share.
     """
     states, kept = posterior.states, posterior.shape.shape[1]
     strides = -(-horizon // space.stride)
@@ -81,6 +84,9 @@ def sample(
     at_once = min(at_once, power_of_two(len(panel.values)), 64)
     scaling = Scaling.of(panel, posterior.choice.transforms)
     seed = np.asarray(jax.random.key_data(key)).tolist()
+    mixes = dependence.mixes(
+        np.random.default_rng(seed), loadings.shape[1], strides * size, kept * pairs
+    )
 
     sections = -(-len(np.unique(states.shared[wanted])) * plan_size // PLANS_SIZE)
     if sections > 1:
@@ -97,11 +103,11 @@ def sample(
                 for rng, row in zip(generators, rows, strict=True)
             ])  # fmt: skip
             # Shuffled, or the draws of different series would share their candidates' order.
-            orders = np.stack([rng.permutation(2 * pairs * kept)[:draws] for rng in generators])
+            orders = np.stack([rng.permutation(pairs * kept) for rng in generators])
             keys = np.stack([rng.integers(2**32, size=2, dtype=np.uint32) for rng in generators])
             inputs = (take(plans, rows_of_plans[batch]), states.means[rows], take(scaling, rows))
-            paths = _draw(keys, *inputs, sigmas, orders, horizon)
-            yield rows[:real], np.asarray(paths)[:real]
+            paths = _draw(keys, *inputs, sigmas, orders, loadings[rows], mixes, horizon)
+            yield rows[:real], np.asarray(paths)[:real, :, :draws]
 
 
 def _sigmas(
@@ -157,6 +163,8 @@ def _draw(
     scaling: Scaling,
     sigmas: Array,
     orders: Array,
+    loadings: Array,
+    mixes: dependence.Mixes,
     horizon: int,
 ) -> Array:
     def candidate(plan: Plan, mean: Array, innovations: Array) -> Array:
@@ -169,14 +177,26 @@ def _draw(
         start = jnp.pad(mean[:, None], [(0, 0), (0, innovations.shape[2])])
         _, y = jax.lax.scan(step, start, (plan, jnp.pad(innovations, [(0, 0), (0, 0), (1, 0)])))
         y = y.reshape(-1, y.shape[2])[:horizon]
-        return jnp.concatenate([y[:, :1] + y[:, 1:], y[:, :1] - y[:, 1:]], axis=1)
+        return jnp.stack([y[:, :1] + y[:, 1:], y[:, :1] - y[:, 1:]], axis=2)
 
     def series(
-        key: Array, plans: Plan, means: Array, scaling: Scaling, sigmas: Array, order: Array
+        key: Array,
+        plans: Plan,
+        means: Array,
+        scaling: Scaling,
+        sigmas: Array,
+        order: Array,
+        loading: Array,
     ) -> Array:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
-        normals = jax.random.normal(key, (*plans.root.shape[:3], sigmas.shape[1]), jnp.float32)
+        own = jax.random.normal(key, mixes.picks.shape, jnp.float32)
+        # The pair of paths number order[j] takes the place j among this series' candidates.
+        normals = dependence.shocks(mixes, loading, own)[:, order]
+        normals = jnp.moveaxis(normals.reshape(*plans.root.shape[1:3], *sigmas.shape), 2, 0)
         z = jax.vmap(candidate)(plans, means, normals * sigmas[:, None, None, :])
-        return scaling.restore(z).swapaxes(0, 1).reshape(horizon, -1)[:, order]
+        pairs = scaling.restore(z).swapaxes(0, 1).reshape(horizon, -1, 2)
+        return pairs[:, jnp.zeros_like(order).at[order].set(jnp.arange(len(order)))].reshape(
+            horizon, -1
+        )
 
-    return jax.vmap(series)(keys, plans, means, scaling, sigmas, orders)
+    return jax.vmap(series)(keys, plans, means, scaling, sigmas, orders, loadings)

@@ -37,5 +37,7 @@ def backward(power: Any, z: Any, reference: Any, knee: Any) -> Any:
     root = xp.sqrt(reference)
     above_zero = xp.maximum(inside, -root)
     squared = above_zero * (above_zero + 2 * root) + 2 * (root + knee) * beyond
+    # Under the other powers, z is too large to exponentiate.
+    inside, knee = (xp.where(power == 0, part, 0) for part in (inside, knee))
     exponential = reference * (xp.expm1(inside) + xp.exp(knee) * beyond)
     return xp.where(power == 1, z, xp.where(power == 0, exponential, squared))

@@ -57,7 +57,7 @@ def resample(
     spans = np.array([(part[0], part[-1]) for part in _times(rows, dropna=True) if len(part)])
     if not len(spans):
         return at(rows, np.empty(0, np.int64), fill)
-    edges = _edges(calendar, spans.min(), spans.max(), origin, len(rows.lengths))
+    edges = bin_edges(calendar, spans.min(), spans.max(), origin, len(rows.lengths))
     labels = edges[:-1]
     if trim:
         first, last = edges.searchsorted([spans[:, 0].max(), spans[:, 1].min()], "right") - 1
@@ -85,7 +85,7 @@ def binning(calendar: Calendar, step: Step, origin: int | None) -> Calendar:
     return dataclasses.replace(calendar, step=step)
 
 
-def _edges(
+def bin_edges(
     calendar: Calendar, first: int, last: int, origin: int | None, series: int
 ) -> np.ndarray:
     """Bin edges through `origin`, from it or before `first` to after `last`."""

@@ -32,7 +32,7 @@ def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
     whole, table, when = table, *_timed_rows(table, time, when)
     keys, values = keys_and_values(table, time, when.codes, options)
     matrix = _numbers(table, whole, values, options)
-    series, labels = labelled(table, keys)
+    series, labels = labelled(table, keys, options.get("total"))
     refuse_mistyped_keys(table, labels, series, when.codes)
     when = _localised(table, when, series, options.get("timezone"))
 

@@ -163,14 +163,15 @@ def _is_id(name: str, column: pd.Series) -> bool:
     return bool(named) or (is_text(column) and share(column, re.compile(r"0\d+$").match) > 0)
 
 
-def labelled(table: Table, keys: list[str]) -> tuple[np.ndarray, Labels]:
+def labelled(table: Table, keys: list[str], total: str | None) -> tuple[np.ndarray, Labels]:
     """Number the combinations of keys that occur, in sorted order."""
     series = np.broadcast_to(np.int64(0), len(table.frame))
     found: list[np.ndarray] = []
     for key in keys:
         codes, distinct = coded(table.frame[key], _same_text)
-        places, words = pd.factorize(texts(pd.Series(distinct)).str.strip(), sort=True)
-        if "" in words and (blank := (places == words.get_loc(""))[codes]).any():
+        spelled = texts(pd.Series(distinct)).str.strip()
+        places, words = pd.factorize(spelled.mask(spelled == total, ""), sort=True)
+        if total is None and "" in words and (blank := (places == words.get_loc(""))[codes]).any():
             if not blank[0] and not (codes[1:] == codes[:-1])[~blank[1:]].any():
                 raise InputError(
                     f"{key} is empty in {table.rows(blank)}, as if its cells had been merged. Fill"

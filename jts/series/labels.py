@@ -51,7 +51,7 @@ class Labels:
         return self
 
     def find(
-        self, names: Sequence[str | Key], keys: Mapping[str, str | Sequence[str]]
+        self, names: Sequence[str | Key], keys: Mapping[str, str | Sequence[str] | None]
     ) -> list[int]:
         """The positions of the series that have these keys, among `names` if any are given."""
         if unknown := [name for name in names if name not in self._positions]:
@@ -64,7 +64,8 @@ class Labels:
         for column, texts in keys.items():
             if column not in self.columns:
                 raise InputError(f"There is no key {column!r}. The keys are {list(self.columns)}.")
-            wanted = set(map(str, texts if isinstance(texts, list | tuple | set) else [texts]))
+            listed = texts if isinstance(texts, list | tuple | set) else [texts]
+            wanted = {text if text is None else str(text) for text in listed}
             rows = [row for row in rows if self.keys[row][self.columns.index(column)] in wanted]
             if not rows:
                 raise InputError(f"No series has {listing(f'{k}={v}' for k, v in keys.items())}.")
@@ -110,10 +111,17 @@ class Labels:
     def describe(self, row: int) -> str:
         """`store=Leeds, item=7`, for a message."""
         pairs = zip(self.columns, self.keys[row], strict=True)
-        return ", ".join(f"{column}={text or ''}" for column, text in pairs) or self.value
+        named = ", ".join(f"{column}={text}" for column, text in pairs if text is not None)
+        return named or (f"{self.value} with no key" if self.columns else self.value)
 
     def take(self, rows: Iterable[int]) -> "Labels":
         return dataclasses.replace(self, keys=tuple(self.keys[row] for row in rows))
+
+    def with_keys(self, frame: pd.DataFrame) -> "Labels":
+        """With the columns and rows of `frame` as keys."""
+        texts = (column.to_numpy(object, na_value=None).tolist() for _, column in frame.items())
+        keys = tuple(zip(*texts, strict=True))
+        return dataclasses.replace(self, columns=tuple(frame.columns), keys=keys)
 
     def frame(self, rows: np.ndarray | slice = slice(None)) -> pd.DataFrame:
         """The key columns of `rows`."""

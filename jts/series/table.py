@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
         decimal: The decimal mark of numbers given as text.
         duplicates: How to combine rows of one series and time, which are otherwise refused.
         absent: What a time with no row means.
+        total: The text, or "" for none, that marks a key as summed over. Such keys become null.
     """
 
     time: Names
@@ -41,6 +42,7 @@ class Options(TypedDict, total=False):
     decimal: Literal["point", "comma"] | None
     duplicates: Literal["sum", "mean", "last"] | None
     absent: Literal["missing", "zero"] | None
+    total: str | None
 
 
 CHOICES: dict[str, Collection[str]] = {

@@ -185,7 +185,7 @@ class TimeSeries(eqx.Module):
         masked: Any = jnp.where(inside, jnp.asarray(values), jnp.nan)
         return dataclasses.replace(self, values=masked)
 
-    def select(self, *names: str | Key, **keys: str | Sequence[str]) -> "TimeSeries":
+    def select(self, *names: str | Key, **keys: str | Sequence[str] | None) -> "TimeSeries":
         """The series with these names, or with these keys: `select(state=["NSW", "VIC"])`."""
         return self.take(self.labels.find(names, keys))
 

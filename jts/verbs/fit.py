@@ -1,9 +1,8 @@
 """`fit`: from series and a model to a posterior."""
 
 import dataclasses
-import enum
-import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,84 +10,52 @@ import pandas as pd
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.errors import InputError
-from jts.inference import bank, filtering, paths
-from jts.inference.bank import Posterior
+from jts.hierarchy import aggregation, histories, methods
+from jts.hierarchy.aggregation import Ended
+from jts.hierarchy.methods import Method
+from jts.hierarchy.nodes import Hierarchy
 from jts.inference.candidates import Space
-from jts.inference.panel import SHORT, Panel
 from jts.inference.settings import Bank
 from jts.kernels.precision import eagerly
-from jts.kernels.transforms import POWERS
 from jts.reporting import listing, log
+from jts.series import layout
 from jts.series.timeseries import TimeSeries
 from jts.verbs import description
+from jts.verbs.engine import Engine, infer
+from jts.verbs.status import FORECASTABLE, INFERRED, LARGEST, NOTES, Status, assess, report
 
 # Real series are not drawn from the automatic model, so it weighs their evidence with caution.
 AUTOMATIC_BANK = Bank(trust=80.0, foresight=0.5, memory=30.0)
 # A season of the calendar is modelled once the longest series covers it this many times.
 FEWEST_CYCLES = 1.5
 MAX_STATES = 512
-# Beyond these, squares leave the range of floating point.
-LARGEST = 1e150
-
-
-class Status(enum.StrEnum):
-    """How a series fared."""
-
-    OK = "ok"
-    SHORT = "short"
-    CONSTANT = "constant"
-    EMPTY = "no values"
-    INFINITE = "infinite value"
-    UNSUITED = "unsuited"
-    FAILED = "failed"
-
-
-INFERRED = [Status.OK, Status.SHORT]
-FORECASTABLE = [*INFERRED, Status.CONSTANT]
-NOTES = {
-    Status.SHORT: f"{SHORT} values or fewer, so the size of its steps is borrowed",
-    Status.CONSTANT: "every value is the same, and so is the forecast",
-    Status.EMPTY: "not forecast, as there are no values",
-    Status.INFINITE: "not forecast, as a value is infinite or beyond 1e150",
-    Status.UNSUITED: "not forecast, as the model's transforms need values above zero",
-    Status.FAILED: "not forecast, as the model gives these values no probability"
-    " (rounding does, under a level's prior that is far too wide: leave it out)",
-}
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Engine:
-    """The series that went through inference, in the order that it took them."""
-
-    rows: np.ndarray  # their positions in the TimeSeries
-    firsts: np.ndarray  # the position of each one's first value in its row
-    streams: np.ndarray  # 64 bits from each one's key, which name its random stream
-    start: int  # the tick at which the panel's clock begins
-    space: Space
-    panel: Panel
-    posterior: Posterior
+# Enough to estimate a leaf's missing values for the sake of its parents.
+ROUGH = {"candidates": 32, "refine": False, "kept": 4}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A model fitted to every series. It is immutable, and `jts.forecast` takes it."""
+    """A model fitted to every series. It is immutable, and `jts.forecast` takes it.
+
+    With a hierarchy, the series are its nodes.
+    """
 
     series: TimeSeries
     model: Block
     status: np.ndarray
     floors: np.ndarray  # zero where forecasts are kept from going negative, else −inf
+    constants: np.ndarray  # the forecast of each series that needs no model; NaN for the others
     engine: Engine | None
+    hierarchy: Hierarchy | None = None
+    reconcile: str | None = None
+
+    def __post_init__(self) -> None:
+        for array in (self.status, self.floors, self.constants):
+            array.flags.writeable = False
 
     @property
     def forecastable(self) -> np.ndarray:
         return np.isin(self.status, FORECASTABLE)
-
-    @property
-    def constants(self) -> np.ndarray:
-        """The value of each constant series, and NaN for the others."""
-        return np.where(
-            self.status == Status.CONSTANT, np.fmax.reduce(self.series.rows.values, axis=1), np.nan
-        )
 
     @property
     def log_evidence(self) -> np.ndarray:
@@ -100,7 +67,7 @@ class Fit:
         evidence = np.full(len(self.status), np.nan)
         if self.engine:
             evidence[self.engine.rows] = self.engine.posterior.log_evidence
-        return np.where(self.status == Status.FAILED, -np.inf, evidence)
+        return np.where(self.status == Status.FAILED, -np.inf, evidence[self._sources])
 
     def summary(self) -> pd.DataFrame:
         """A row for each series: its keys, size, transform, components and status, in words."""
@@ -119,28 +86,35 @@ class Fit:
         columns = {
             "values": counts,
             "missing": rows.lengths - counts,
-            "transform": np.where(fitted, transforms, ""),
-            "components": np.where(fitted, components, ""),
+            "transform": np.where(fitted, transforms[self._sources], ""),
+            "components": np.where(fitted, components[self._sources], ""),
             "status": self.status.astype(str),
-            "notes": ["; ".join(words) for words in notes],
+            "notes": ["; ".join(notes[source]) for source in self._sources],
         }
         return pd.concat([self.series.keys, pd.DataFrame(columns)], axis=1)
 
     def fitted(self) -> TimeSeries:
-        """Each entry as predicted one step ahead. A series' first value predicts itself."""
-        values = np.repeat(self.constants[:, None], self.series.values.shape[1], axis=1)
-        if engine := self.engine:
+        """Each entry as predicted one step ahead. A series' first value predicts itself.
+
+        In a hierarchy these are each node's own predictions, which are not reconciled.
+        """
+        constants = np.where(self.status == Status.ENDED, np.nan, self.constants)
+        values = np.repeat(constants[:, None], self.series.values.shape[1], axis=1)
+        if self.engine:
             with eagerly():
-                predicted = _predictions(engine)
-            for row, first, own in zip(engine.rows, engine.firsts, predicted, strict=True):
-                values[row, first : first + len(own)] = own[: values.shape[1] - first]
+                self.engine.predict(values)
         values[self.status == Status.FAILED] = np.nan
-        return self.series.with_values(np.maximum(values, self.floors[:, None]))
+        return self.series.with_values(np.maximum(values[self._sources], self.floors[:, None]))
 
     def __repr__(self) -> str:
         counts = pd.Series(self.status.astype(str)).value_counts()
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-        return f"Fit({len(self.status):,} series: {tally})"
+        return f"Fit({len(self.status):,} {'nodes' if self.hierarchy else 'series'}: {tally})"
+
+    @property
+    def _sources(self) -> np.ndarray:
+        """The series that was fitted on behalf of each."""
+        return self.hierarchy.twins if self.hierarchy else np.arange(len(self.status))
 
 
 def fit(
@@ -150,6 +124,9 @@ def fit(
     season: float | Sequence[float] | None = None,
     allow_negative: bool = False,
     method: Bank | None = None,
+    hierarchy: str | Hierarchy | Any = None,
+    reconcile: Method | None = None,
+    ended: Ended = None,
 ) -> Fit:
     """Fit `model`, or the automatic model, to every series.
 
@@ -161,6 +138,11 @@ def fit(
         season: The automatic model's periods, in steps; `()` for none. By default, the calendar's.
         allow_negative: Let a series that was never negative be forecast below zero.
         method: Settings of the candidate bank.
+        hierarchy: A formula of key columns such as "state/region * purpose", a `Hierarchy`, or a
+            summing matrix. The series are its leaves. All nodes are forecast, and add up.
+        reconcile: How they are made to add up. By default, "balanced".
+        ended: The names of the leaves that add nothing after their last row; or N, for those
+            that have no row in the last N steps.
 
     >>> from jts import blocks as b
     >>> fit(TimeSeries.from_array([3, 4, 4, 6, 5, 7, 8, 7]), b.RandomWalk())
@@ -170,13 +152,11 @@ def fit(
         raise InputError("fit takes a TimeSeries: see jts.read and jts.TimeSeries.from_frame.")
     if series.is_empty:
         raise InputError("There are no values to fit.")
+    if hierarchy is None and (reconcile is not None or ended is not None):
+        raise InputError("--reconcile and --ended apply only with --hierarchy.")
     series = series.regular()
-    values = series.rows.values
-    lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
-    counts = np.count_nonzero(~np.isnan(values), axis=1)
-    usable = (lowest > -LARGEST) & (highest < LARGEST)
     if model is None:
-        periods = _seasons(series, usable) if season is None else np.atleast_1d(season).tolist()
+        periods = _seasons(series) if season is None else np.atleast_1d(season).tolist()
         log.info("Seasons: %s.", listing(f"{round(period, 2):g}" for period in periods) or "none")
         model = automatic(periods, transforms=not allow_negative)
         method = method or AUTOMATIC_BANK
@@ -184,79 +164,96 @@ def fit(
         raise InputError(
             "A model is made of jts.blocks, and its seasons are Seasonal blocks in it."
         )
-
-    with eagerly():
-        space = Space.of(model)
-        if space.states > MAX_STATES:
-            raise InputError(f"The model has {space.states} states, and the limit is {MAX_STATES}.")
-        status = np.full(len(values), Status.OK, object)
-        if space.scale_free:
-            status[counts <= SHORT] = Status.SHORT
-            still = (lowest == highest) & (space.open_level | (lowest == 0))
-            status[still & (counts > SHORT)] = Status.CONSTANT
-        if "none" not in space.transforms:
-            # Zeros need a shift, which would change the meaning of numbers in the model.
-            has_zero = (highest if space.scale_free else lowest) == 0
-            status[(lowest < 0) | (has_zero & (status != Status.CONSTANT))] = Status.UNSUITED
-        status[~usable] = Status.INFINITE
-        status[counts == 0] = Status.EMPTY
-        rows = np.flatnonzero(np.isin(status, INFERRED))
-        engine = _infer(series, rows, space, method or Bank()) if len(rows) else None
-    if engine:
-        status[engine.rows[engine.posterior.effective_size == 0]] = Status.FAILED
-    _report(series, status)
-    floors = np.where((lowest >= 0) & (not allow_negative), 0.0, -np.inf)
-    status.flags.writeable = floors.flags.writeable = False
-    return Fit(series, model, status, floors, engine)
+    how = _How(model, method or Bank(), allow_negative)
+    if hierarchy is None:
+        result = how.fit(series)
+    else:
+        result = _fit_nodes(
+            how, series, Hierarchy.of(hierarchy, series), reconcile or "balanced", ended
+        )
+    report(result.series.labels, result.status)
+    return result
 
 
-def _seasons(series: TimeSeries, usable: np.ndarray) -> list[float]:
-    known = ~np.isnan(series.rows.values[usable])
+@dataclasses.dataclass(frozen=True)
+class _How:
+    model: Block
+    settings: Bank
+    allow_negative: bool
+
+    def fit(self, series: TimeSeries, pools: np.ndarray | int = 0) -> Fit:
+        """Fit each series with a prior learned from its pool. A negative pool is left out."""
+        values = series.rows.values
+        pools = np.broadcast_to(pools, len(values))
+        with eagerly():
+            space = Space.of(self.model)
+            if space.states > MAX_STATES:
+                raise InputError(
+                    f"The model has {space.states} states, and the limit is {MAX_STATES}."
+                )
+            status = assess(values, space)
+            rows = np.flatnonzero(np.isin(status, INFERRED) & (pools >= 0))
+            engine = infer(series, rows, space, self.settings, pools) if len(rows) else None
+        if engine:
+            status[engine.rows[engine.posterior.effective_size == 0]] = Status.FAILED
+        lowest = np.fmin.reduce(values, axis=1)
+        floors = np.where((lowest >= 0) & (not self.allow_negative), 0.0, -np.inf)
+        constants = np.where(status == Status.CONSTANT, lowest, np.nan)
+        return Fit(series, self.model, status, floors, constants, engine)
+
+
+def _fit_nodes(
+    how: _How, series: TimeSeries, hierarchy: Hierarchy, reconcile: str, ended: Ended
+) -> Fit:
+    methods.require_method(reconcile, hierarchy)
+    methods.require_plain(hierarchy, "A fit")
+    if (unusable := abs(series.rows.values) >= LARGEST).any():
+        names = map(series.labels.describe, np.flatnonzero(unusable.any(axis=1)).tolist())
+        log.warning("%s: infinite values are taken as missing.", listing(names, separator="; "))
+        series = series.with_values(np.where(unusable, np.nan, series.rows.values))
+    leaves, labels = hierarchy.leaves(series, ended)
+    sums, (size, count) = hierarchy.sums, hierarchy.shape
+    histories.require_no_totals(hierarchy, leaves, labels)
+    log.info("Hierarchy: %s nodes, of which %s are leaves.", f"{size:,}", f"{count:,}")
+    nodes = aggregation.aggregate(sums, leaves, labels)
+
+    estimates = leaves.terms
+    if len(gappy := np.flatnonzero(np.isnan(estimates).any(axis=1))):
+        rows = layout.aligned(leaves.values[gappy], leaves.ticks)
+        rough = dataclasses.replace(how, settings=dataclasses.replace(how.settings, **ROUGH))  # type: ignore[arg-type]
+        guesses = (
+            rough.fit(TimeSeries.of(rows, labels.take(size - count + gappy), series.calendar))
+            .fitted()
+            .values
+        )
+        estimates[gappy] = np.where(np.isnan(estimates[gappy]), guesses, estimates[gappy])
+    taught = aggregation.aggregate(
+        sums, leaves, labels, histories.of_parents(sums, leaves, estimates)
+    )
+    twins, over = hierarchy.twins, hierarchy.totals(~leaves.ended) == 0
+    # Sums are smoother than their leaves, and show trends that a leaf's noise hides.
+    pools = np.append(hierarchy.levels, np.full(count, hierarchy.levels.max() + 1))
+    fitted = how.fit(taught, np.where((twins != np.arange(size)) | over, -1, pools))
+    status = np.where(over, np.array(Status.ENDED, object), fitted.status[twins])
+    if len(lost := np.flatnonzero(np.isin(status, [Status.UNSUITED, Status.FAILED])[-count:])):
+        row = size - count + lost[0]
+        raise InputError(
+            f"A hierarchy needs all its leaves. {labels.describe(row)}: {NOTES[status[row]]}."
+        )
+    # A parent that has no forecast of its own still has the sum of its leaves'.
+    known = hierarchy.totals(np.isin(status[-count:], FORECASTABLE)) > 0
+    status[known & ~np.isin(status, FORECASTABLE)] = Status.SUMMED
+    if reconcile == "top_down" and status[hierarchy.ancestors[0, 0]] == Status.SUMMED:
+        raise InputError("top_down needs a forecast of the total, which could not be fitted.")
+    floors = np.where(
+        hierarchy.totals(np.isinf(fitted.floors[-count:]) & known[-count:]), -np.inf, 0
+    )
+    constants = np.where(over, 0, fitted.constants[twins])
+    return Fit(nodes, how.model, status, floors, constants, fitted.engine, hierarchy, reconcile)
+
+
+def _seasons(series: TimeSeries) -> list[float]:
+    values = series.rows.values
+    known = ~np.isnan(values[np.fmax.reduce(abs(values), axis=1) < LARGEST])
     spans = known.shape[1] - np.argmax(known[:, ::-1], axis=1) - np.argmax(known, axis=1)
     return [p for p in series.calendar.seasons if spans.max(initial=0) >= FEWEST_CYCLES * p]
-
-
-def _infer(series: TimeSeries, rows: np.ndarray, space: Space, settings: Bank) -> Engine:
-    # In the order of their keys' hashes, so that the order of the table does not matter.
-    digests = [hashlib.blake2b(repr(series.labels.keys[r]).encode(), digest_size=8) for r in rows]
-    streams = np.frombuffer(b"".join(digest.digest() for digest in digests), "<u4").reshape(-1, 2)
-    order = np.lexsort(streams.T)
-    table = series.rows.take(rows[order])
-    firsts = np.argmax(~np.isnan(table.values), axis=1)
-    values, ticks, lengths = table.cut(firsts, table.lengths)
-
-    calendar, start = series.calendar, int(ticks[:, 0].min())
-    phases = (ticks[:, 0] - start) // calendar.even_step.count * calendar.may_jump
-    clock = calendar.clock(start, (phases + lengths).max())
-    powers = tuple(POWERS[name] for name in space.transforms)
-    panel = Panel(
-        values, lengths, phases, clock, powers, space.knee, space.open_level, space.scale_free
-    )
-    space = space.scaled_to(panel)
-    posterior = bank.infer(space, panel, settings)
-    return Engine(rows[order], firsts, streams[order], start, space, panel, posterior)
-
-
-def _predictions(engine: Engine) -> np.ndarray:
-    panel, posterior = engine.panel, engine.posterior
-    scaling, total = (
-        paths.Scaling.of(panel, posterior.choice.transforms),
-        np.zeros(panel.values.shape),
-    )
-    for where, z in filtering.predictions(
-        engine.space, panel, posterior.candidates, posterior.choice
-    ):
-        np.add.at(total, where[0], paths.Scaling(*(field[where] for field in scaling)).restore(z))
-    return total / posterior.shape.shape[1]
-
-
-def _report(series: TimeSeries, status: np.ndarray) -> None:
-    reports = [
-        f"{listing(map(series.labels.describe, rows.tolist()), separator='; ')}: {note}."
-        for kind, note in NOTES.items()
-        if kind != Status.CONSTANT and len(rows := np.flatnonzero(status == kind))
-    ]
-    if not np.isin(status, FORECASTABLE).any():
-        raise InputError(" ".join(["No series can be forecast.", *reports]))
-    for report in reports:
-        log.warning("%s", report)

@@ -2,24 +2,31 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from jts.errors import InputError, require_count
-from jts.inference import paths
+from jts.hierarchy.nodes import Hierarchy
 from jts.kernels.precision import eagerly
+from jts.reporting import log
 from jts.series import layout
-from jts.verbs.fit import Fit, Status
+from jts.series.calendar import Calendar, Step
+from jts.series.labels import Key, Labels
+from jts.verbs import coherent, sums
+from jts.verbs.fit import Fit
+from jts.verbs.status import INFERRED
+from jts.verbs.sums import Block, Source
 
 QUANTILES = (0.1, 0.5, 0.9)
+DRAWS = 1024
 MAX_HORIZON = 100_000
-# Numbers in one series' paths, and in the paths of all when they are held at once.
-MAX_PATH_SIZE, MAX_DRAWS_SIZE = 2**26, 2**30
+# Numbers in one series' paths, in one step of a hierarchy, and in all paths held at once.
+MAX_PATH_SIZE, MAX_STEP_SIZE, MAX_DRAWS_SIZE = 2**26, 2**27, 2**30
 LAST_TICK = np.datetime64("9999-12-31", "us").astype(np.int64)
 
 
@@ -27,21 +34,29 @@ LAST_TICK = np.datetime64("9999-12-31", "us").astype(np.int64)
 class Forecast:
     """The next `horizon` steps of every series, as `count` joint sample paths.
 
-    The paths are fixed by the key, and drawn a few series at a time when they are asked for. So
-    means and quantiles take little memory however many series there are, and always agree with
-    `draws`. A series that could not be fitted has NaN throughout.
+    The paths are fixed by the key, and drawn a part at a time when they are asked for. So means
+    and quantiles take little memory however many series there are, and always agree with `draws`.
+    A series that could not be fitted has NaN throughout.
     """
 
     fit: Fit
-    horizon: int
-    key: PRNGKeyArray
+    labels: Labels
+    calendar: Calendar
+    ticks: Int[np.ndarray, "series horizon"]
     count: int
-    ticks: np.ndarray
+    source: Source
+    hierarchy: Hierarchy | None
+    whole: bool  # every draw is a whole number
+    is_sum: bool = False  # of the fit's series or steps, and so with no history
+
+    @property
+    def horizon(self) -> int:
+        return self.ticks.shape[1]
 
     @property
     def times(self) -> pd.Index:
         """The time of each row of `to_frame`: the first series' steps, then the second's."""
-        return self.fit.series.calendar.index(self.ticks.ravel())
+        return self.calendar.index(self.ticks.ravel())
 
     @functools.cached_property
     def draws(self) -> Float[np.ndarray, "count series horizon"]:
@@ -68,28 +83,53 @@ class Forecast:
     ) -> Float[np.ndarray, "rows horizon 1+levels"]:
         """The mean and then the quantiles, of all series or of those at the positions `rows`."""
         places = np.array(checked_levels(levels), float) * (self.count - 1)
+        places = np.round(places) if self.whole else places
         below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
 
         def summarise(drawn: np.ndarray) -> np.ndarray:
             drawn.sort(axis=2)
             low, high = drawn[..., below], drawn[..., above]
             between = np.minimum(low + (places - below) * (high - low), high)
-            return np.concatenate([drawn.mean(axis=2, keepdims=True), between], axis=2)
+            # Rounding must not take the mean of a constant off it.
+            mean = np.clip(drawn.mean(axis=2, keepdims=True), drawn[..., :1], drawn[..., -1:])
+            return np.concatenate([mean, between], axis=2)
 
         return self._reduced(summarise, 1 + len(places), rows)
 
     def to_frame(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """The key columns, the time, `mean`, and a column such as `q0.1` for each quantile."""
-        labels, levels = self.fit.series.labels, checked_levels(quantiles)
-        names = ["mean", *(f"q{level}" for level in levels)]
-        if clashes := set(names) & {*labels.columns, labels.time}:
-            raise InputError(
-                f"The forecast has its own column {clashes.pop()}. Rename the table's."
-            )
-        frame = labels.frame(np.repeat(np.arange(len(labels.keys)), self.horizon))
-        frame[labels.time] = self.times
+        levels = checked_levels(quantiles)
+        frame = rows_of(self.labels, self.times, names := ["mean", *quantile_names(levels)])
         table = pd.DataFrame(self.summaries(levels).reshape(-1, len(names)), columns=names)
         return pd.concat([frame, table], axis=1)
+
+    def sum(self, *names: str | Key, **keys: str | Sequence[str] | None) -> "Forecast":
+        """The forecast of the sum of all series, or of those that `TimeSeries.select` would pick.
+
+        In a hierarchy, each leaf under those nodes counts once.
+        """
+        members = np.zeros(len(self.ticks), bool)
+        members[self.labels.find(names, keys)] = True
+        if self.hierarchy:
+            under = self.hierarchy.matrix.T @ members > 0
+            members = np.append(np.zeros(len(members) - len(under), bool), under)
+        sums.require_same_times(ticks := self.ticks[members])
+        source = sums.over_series(
+            self.source, members, self.horizon, self.count, bool(self.hierarchy)
+        )
+        labels = Labels(time=self.labels.time, value=self.labels.value)
+        return dataclasses.replace(
+            self, labels=labels, ticks=ticks[:1], source=source, hierarchy=None, is_sum=True
+        )
+
+    def per(self, period: int | str | Step) -> "Forecast":
+        """The forecast of each series' totals over periods: "quarter", say, or a number of steps.
+
+        Periods are labelled by their start. One that the horizon covers only in part is left out.
+        """
+        bounds, ticks, calendar = sums.periods(self.calendar, self.ticks, period)
+        source = sums.over_time(self.source, bounds)
+        return dataclasses.replace(self, calendar=calendar, ticks=ticks, source=source, is_sum=True)
 
     def __repr__(self) -> str:
         return f"Forecast({len(self.ticks):,} series, {self.horizon:,} steps, {self.count:,} draws)"
@@ -98,35 +138,30 @@ class Forecast:
         self, reduce: Callable[[np.ndarray], np.ndarray], width: int, rows: np.ndarray | None = None
     ) -> np.ndarray:
         """`reduce` of the paths of `rows`, along their last axis, which is that of the draws."""
-        fit, engine = self.fit, self.fit.engine
         rows = np.arange(len(self.ticks)) if rows is None else rows
         result = np.empty((len(rows), self.horizon, width))
-        result[:] = fit.constants[rows, None, None]
         places = np.full(len(self.ticks), -1)
-        places[rows] = np.where(fit.status[rows] == Status.FAILED, -1, np.arange(len(rows)))
-        if engine and len(wanted := np.flatnonzero(places[engine.rows] >= 0)):
-            clock = fit.series.calendar.clock(engine.start, len(engine.panel.clock) + self.horizon)
-            model = engine.space, engine.panel, engine.posterior, clock, engine.streams
-            with eagerly():
-                for members, drawn in paths.sample(
-                    self.key, *model, wanted, self.horizon, self.count
-                ):
-                    own = engine.rows[members]
-                    result[places[own]] = reduce(np.maximum(drawn, fit.floors[own, None, None]))
+        places[rows] = np.arange(len(rows))
+        with eagerly():
+            for block in self.source(places >= 0):
+                result[places[block.rows], block.steps] = reduce(block.draws)
         result.flags.writeable = False
         return result
 
 
 def forecast(
-    fit: Fit, horizon: int, key: PRNGKeyArray | None = None, draws: int = 1024
+    fit: Fit, horizon: int, key: PRNGKeyArray | None = None, draws: int | None = None
 ) -> Forecast:
-    """Forecast each series for `horizon` steps after its own last row.
+    """Forecast each series for `horizon` steps after its own last row, or a hierarchy's last.
 
-    The same key gives the same result. With none, it is `jax.random.key(0)`.
+    The same key gives the same result. With none, it is `jax.random.key(0)`. There are 1,024
+    `draws` by default, and fewer for a hierarchy too large for that.
     """
     if not isinstance(fit, Fit):
         raise InputError("forecast takes the result of jts.fit.")
-    require_size(horizon, draws)
+    count = draws_for(horizon, draws, fit.hierarchy)
+    if draws is None and count < DRAWS:
+        log.info("So large a hierarchy gets %d draws.", count)
     rows, calendar = fit.series.rows, fit.series.calendar
     layout.require_room(len(rows.lengths), horizon)
     lasts = np.where(rows.lengths > 0, rows.lasts, rows.lasts[rows.lengths > 0].max())
@@ -134,12 +169,47 @@ def forecast(
         raise InputError(f"{horizon:,} steps of {calendar.step} would pass the year 9999.")
     distinct, place = np.unique(lasts, return_inverse=True)
     ticks = calendar.advance(distinct[:, None], np.arange(1, horizon + 1))[place]
-    return Forecast(fit, int(horizon), _checked_key(key), int(draws), ticks)
+    blocks = coherent.blocks if fit.hierarchy else _separate_blocks
+    source = functools.partial(blocks, fit, _checked_key(key), int(horizon), count)
+    whole = coherent.are_counts(fit)
+    return Forecast(fit, fit.series.labels, calendar, ticks, count, source, fit.hierarchy, whole)
 
 
-def require_size(horizon: int, draws: int) -> None:
+def _separate_blocks(
+    fit: Fit, key: PRNGKeyArray, horizon: int, count: int, wanted: np.ndarray
+) -> Iterator[Block]:
+    drawn = np.isin(fit.status, INFERRED)
+    for row in np.flatnonzero(wanted & ~drawn):
+        yield Block(np.array([row]), 0, np.full((1, horizon, count), fit.constants[row]))
+    if fit.engine:
+        for rows, paths in fit.engine.sample(
+            key, fit.series.calendar, wanted & drawn, horizon, count
+        ):
+            yield Block(rows, 0, np.maximum(paths, fit.floors[rows, None, None]))
+
+
+def draws_for(horizon: int, draws: int | None, hierarchy: Hierarchy | None = None) -> int:
+    """The number of draws to make. It refuses a forecast that is too large."""
     require_count("horizon", horizon, MAX_HORIZON)
-    require_count(f"With a horizon of {horizon:,}, draws", draws, MAX_PATH_SIZE // horizon)
+    nodes = hierarchy.shape[0] if hierarchy else 1
+    most = MAX_STEP_SIZE // nodes
+    count = min(DRAWS, most // 64 * 64 or most) if draws is None else draws
+    require_count(f"With a horizon of {horizon:,}, draws", count, MAX_PATH_SIZE // horizon)
+    require_count(f"With {nodes:,} nodes, draws", count, most)
+    return int(count)
+
+
+def rows_of(labels: Labels, times: pd.Index, names: Sequence[str]) -> pd.DataFrame:
+    """The key and time columns of a forecast whose other columns have these names."""
+    if clashes := set(names) & {*labels.columns, labels.time}:
+        raise InputError(f"The forecast has its own column {clashes.pop()}. Rename the table's.")
+    frame = labels.frame(np.repeat(np.arange(len(labels.keys)), len(times) // len(labels.keys)))
+    frame[labels.time] = times
+    return frame
+
+
+def quantile_names(levels: Sequence[float]) -> list[str]:
+    return [f"q{level}" for level in levels]
 
 
 def checked_levels(levels: Sequence[float]) -> list[float]:

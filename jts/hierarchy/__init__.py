@@ -1,0 +1,1 @@
+"""Hierarchies of series: their nodes, their sums, and the reconciliation of forecasts."""

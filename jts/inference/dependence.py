@@ -1,0 +1,52 @@
+"""How the shocks of different series move together, with no n × n matrix.
+
+Each series' future shock is a random mix of its own recent innovations, and all series use the same
+mix. So any two are correlated as their innovations were, and any sum has the variance that its
+innovations showed. Each shock by itself is still exactly standard normal.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+# The latest innovations that tell the dependence.
+WINDOW = 128
+# Independence counts as this many of them, which matters for short series alone.
+INDEPENDENT_COUNT = 3
+# Past this many steps × paths, mixes are used again with random signs.
+MOST_MIXES = 2**16
+
+
+class Mixes(NamedTuple):
+    """The random numbers that all series share."""
+
+    weights: Float[Array, "window mixes"]
+    picks: Int[Array, "steps paths"]
+    signs: Float[Array, "steps paths"]
+
+
+def loadings(innovations: Float[np.ndarray, "n window"]) -> Float[np.ndarray, "n window"]:
+    """Rows whose products are the correlations. `innovations` are zero where they are unknown."""
+    counts = np.count_nonzero(innovations, axis=1, keepdims=True)
+    squares = np.sum(innovations**2, axis=1, keepdims=True)
+    shared = counts / (counts + INDEPENDENT_COUNT)
+    return (innovations * np.sqrt(shared / np.where(squares > 0, squares, 1))).astype(np.float32)
+
+
+def mixes(rng: np.random.Generator, window: int, steps: int, paths: int) -> Mixes:
+    count = min(steps * paths, MOST_MIXES)
+    return Mixes(
+        jnp.asarray(rng.standard_normal((window, count), np.float32)),
+        jnp.asarray(rng.permutation(steps * paths).reshape(steps, paths) % count, jnp.int32),
+        jnp.asarray(rng.choice([-1, 1], (steps, paths)), jnp.float32),
+    )
+
+
+def shocks(
+    shared: Mixes, loading: Float[Array, " window"], own: Float[Array, "steps paths"]
+) -> Float[Array, "steps paths"]:
+    """One series' standard normal shocks, given independent ones for what it does not share."""
+    common = (loading @ shared.weights)[shared.picks] * shared.signs
+    return common + jnp.sqrt(1 - loading @ loading) * own

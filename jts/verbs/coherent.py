@@ -1,0 +1,187 @@
+"""Paths that add up: each draw of all the nodes is reconciled, a step at a time.
+
+Base paths come a few series at a time, and reconciling needs all series at once. In between they
+wait in a temporary file, which stays in memory unless it is large.
+"""
+
+import functools
+import itertools
+import tempfile
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jts.hierarchy import methods
+from jts.hierarchy.nodes import Hierarchy
+from jts.kernels import mint, summing
+from jts.kernels.covariance import Covariance, shrunk_correlation
+from jts.kernels.summing import Structure
+from jts.reporting import log, track
+from jts.verbs.fit import Fit
+from jts.verbs.status import INFERRED, Status
+from jts.verbs.sums import Block
+
+SPOOLED_BYTES = 2**28
+# Numbers that one call reconciles, and that one block holds.
+CALL_SIZE, BLOCK_SIZE = 2**21, 2**23
+
+
+class _Rules(NamedTuple):
+    """What is the same at every step."""
+
+    structure: Structure
+    ancestors: Any
+    sizes: Float[Any, " nodes"]
+    correlation: Covariance
+    floored: Bool[Any, "leaves 1"]
+    fixed: Float[Any, "leaves 1"]  # the forecast where it is a constant, and NaN elsewhere
+
+
+def blocks(
+    fit: Fit, key: PRNGKeyArray, horizon: int, count: int, wanted: np.ndarray
+) -> Iterator[Block]:
+    """The nodes where the mask `wanted` is true, for one step after another."""
+    assert fit.hierarchy
+    known, matrix = fit.forecastable, fit.hierarchy.matrix
+    rows = np.flatnonzero(wanted)
+    parts = np.array_split(rows, min(-(-len(rows) * count // BLOCK_SIZE), len(rows)))
+    summed = [(part, matrix[part]) for part in parts]
+    for step, leaves in enumerate(_leaves(fit, fit.hierarchy, key, horizon, count)):
+        for part, sums in summed:
+            totals = sums @ leaves
+            totals[~known[part]] = np.nan
+            yield Block(part, step, totals[:, None])
+
+
+def _leaves(
+    fit: Fit, hierarchy: Hierarchy, key: PRNGKeyArray, horizon: int, count: int
+) -> Iterator[Float[np.ndarray, "leaves count"]]:
+    size, width = hierarchy.shape
+    constants = np.nan_to_num(fit.constants)
+    if fit.engine is None:
+        yield from itertools.repeat(np.repeat(constants[-width:, None], count, axis=1), horizon)
+        return
+    # Each forecast counts once, so an upper node that repeats another takes no part.
+    own = np.isin(fit.status, [*INFERRED, Status.CONSTANT]) & (hierarchy.twins == np.arange(size))
+    own[-width:] = True
+    # Top-down starts from the total, whichever node has its forecast.
+    own[hierarchy.ancestors[0, 0] if fit.reconcile == "top_down" else -1] = True
+    nodes, reduced = np.flatnonzero(own), hierarchy.only(own[:-width])
+    rules = jax.device_put(_rules(fit, reduced, nodes))
+    method, whole = fit.reconcile, are_counts(fit)
+    rng = np.random.default_rng([*np.asarray(jax.random.key_data(key)).tolist(), 1])
+    at_once = min(max(CALL_SIZE // len(nodes), 1), count)
+    converged = True
+    for means, scales, noise in _base(fit, key, hierarchy.twins[nodes], horizon, count):
+        prepared = None if method == "top_down" else _prepare(rules, scales, method)
+        leaves, offsets = np.empty((width, count)), rng.random(count)
+        for start in range(0, count, at_once):
+            part = slice(first := min(start, count - at_once), first + at_once)
+            inputs = means, scales, noise[:, part], offsets[part] if whole else None
+            leaves[:, part], done = _reconcile(rules, prepared, *inputs)
+            converged &= bool(done)
+        yield leaves
+    if not converged:
+        log.warning(methods.UNCONVERGED)
+
+
+def _rules(fit: Fit, hierarchy: Hierarchy, nodes: np.ndarray) -> _Rules:
+    leaves = nodes[-hierarchy.shape[1] :, None]
+    moving = np.isin(fit.status[leaves], INFERRED)
+    correlation = Covariance.independent(jnp.ones(len(nodes)))
+    if fit.reconcile == "shrinkage" and fit.engine and fit.engine.loadings.size:
+        innovations = np.full((len(fit.status), fit.engine.loadings.shape[1]), np.nan)
+        innovations[fit.engine.rows] = np.where(fit.engine.loadings, fit.engine.loadings, np.nan)
+        correlation = shrunk_correlation(innovations[nodes][:, ~np.isnan(innovations).all(axis=0)])
+    return _Rules(
+        hierarchy.structure,
+        hierarchy.ancestors,
+        hierarchy.totals(moving[:, 0]),
+        correlation,
+        moving & (fit.floors[leaves] == 0),
+        np.where(moving, np.nan, np.nan_to_num(fit.constants[leaves])),
+    )
+
+
+def are_counts(fit: Fit) -> bool:
+    """Whether the leaves of the fit's hierarchy have only ever been whole and not negative."""
+    if fit.hierarchy is None:
+        return False
+    leaves = slice(-fit.hierarchy.shape[1], None)
+    return not (
+        np.isinf(fit.floors[leaves]).any() or (fit.series.rows.values[leaves] % 1 > 0).any()
+    )
+
+
+def _base(
+    fit: Fit, key: PRNGKeyArray, rows: np.ndarray, horizon: int, count: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, Float[np.ndarray, "rows count"]]]:
+    """For each step, the means of `rows`, their spreads, and their standardised draws.
+
+    They are not clipped at zero, which would raise the mean of every small leaf.
+    """
+    assert fit.engine
+    size, batches = len(fit.status), []
+    means = np.repeat(np.nan_to_num(fit.constants)[:, None], horizon, axis=1)
+    scales = np.zeros_like(means)
+    wanted = np.isin(fit.status, INFERRED)
+    with tempfile.SpooledTemporaryFile(SPOOLED_BYTES) as spool:
+        for batch, drawn in fit.engine.sample(key, fit.series.calendar, wanted, horizon, count):
+            means[batch], scales[batch], noise = _standardised(drawn)
+            batches.append((batch, spool.tell()))
+            spool.write(noise.data)
+        noise = np.zeros((size, count), np.float32)
+        for step in track(range(horizon), "Reconciling"):
+            for batch, place in batches:
+                length = len(batch) * noise[0].nbytes
+                spool.seek(place + step * length)
+                noise[batch] = np.frombuffer(spool.read(length), np.float32).reshape(-1, count)
+            yield means[rows, step], scales[rows, step], noise[rows]
+
+
+def _standardised(drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    means = drawn.mean(axis=2)
+    deviations = drawn - means[..., None]
+    scales = np.sqrt(np.einsum("ijk,ijk->ij", deviations, deviations) / drawn.shape[2])
+    deviations /= np.where(scales > 0, scales, 1)[..., None]
+    return means, scales, np.ascontiguousarray(deviations.swapaxes(0, 1), np.float32)
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def _prepare(rules: _Rules, scales: Array, method: str) -> mint.Projection:
+    uppers = rules.structure.uppers
+    # One draw alone has no spread to tell.
+    variances = jnp.where(scales.max() > 0, scales**2, rules.sizes)
+    weights = methods.weights(
+        method, uppers, jnp.maximum(rules.sizes, 1), variances, rules.correlation
+    )
+    free = jnp.pad(jnp.isnan(rules.fixed[:, 0]), (uppers, 0), constant_values=True)
+    return mint.projection(rules.structure, weights.scaled(free.astype(scales.dtype)))
+
+
+@jax.jit
+def _reconcile(
+    rules: _Rules,
+    prepared: mint.Projection | None,
+    means: Array,
+    scales: Array,
+    noise: Array,
+    offsets: Array | None,
+) -> tuple[Array, Array]:
+    structure, ancestors = rules.structure, rules.ancestors
+    y, moving = means[:, None] + scales[:, None] * noise, jnp.isnan(rules.fixed)
+    if prepared is None:
+        y -= summing.totals(structure, jnp.nan_to_num(rules.fixed))
+        leaves, converged = (
+            summing.top_down(ancestors, y, moving) * y[ancestors[0, 0]],
+            jnp.array(True),
+        )
+    else:
+        leaves, converged = mint.project(structure, prepared, y)
+    lifted = summing.non_negative(structure, ancestors, jnp.where(rules.floored, leaves, 0))
+    leaves = jnp.where(rules.floored, lifted, jnp.where(moving, leaves, rules.fixed))
+    return leaves if offsets is None else summing.whole(leaves, offsets), converged
