@@ -12,7 +12,7 @@ from jts.errors import InputError
 from jts.hierarchy import methods
 from jts.hierarchy.nodes import Hierarchy
 from jts.kernels import mint, summing
-from jts.kernels.covariance import Covariance, shrunk_correlation
+from jts.kernels.covariance import Covariance, moments, shrunk_correlation
 from jts.kernels.precision import is_traced, precise
 from jts.kernels.summing import Structure
 from jts.reporting import log
@@ -48,22 +48,31 @@ def reconcile(
         _require_values(method, forecasts, errors, residuals, shares)
 
     steps = forecasts.shape[1] if errors is not None and errors.ndim > 1 else 1
-    structure = hierarchy.structure
+    structure, past = hierarchy.structure, hierarchy.sizes
+    correlation = Covariance.independent(np.ones(nodes))
+    if residuals is not None:
+        # Wickramasuriya et al. take variances about the mean for shrinkage, and else about zero.
+        past = _filled(moments(residuals, method == "shrinkage")[1][None], past)[0]
+        correlation = shrunk_correlation(residuals)
+    stated = past[None] if errors is None else _filled(errors.reshape(nodes, steps).T ** 2, past)
+    knows_errors = errors is not None or residuals is not None
     result, spread, converged = _reconciled(
         structure,
         hierarchy.sizes,
         hierarchy.ancestors if non_negative or method == "top_down" else None,
         forecasts.reshape(nodes, steps, -1),
-        None if errors is None else errors.reshape(nodes, steps),
-        residuals,
+        None if residuals is None and method in methods.NEED_VARIANCES else past,
+        stated,
+        correlation,
         shares,
         method=method,
         non_negative=non_negative,
+        knows_errors=knows_errors,
     )
     if spread is not None:
         spread = spread.__array_namespace__().broadcast_to(spread, result.shape)
         spread = spread.reshape(forecasts.shape)
-    elif errors is not None or residuals is not None:
+    elif knows_errors:
         log.warning(
             "No standard errors are given, as %s sums cross the others. Reconcile draws instead.",
             f"{structure.border_size:,}",
@@ -76,32 +85,31 @@ def reconcile(
 
 
 @precise
-@functools.partial(jax.jit, static_argnames=("method", "non_negative"))
+@functools.partial(jax.jit, static_argnames=("method", "non_negative", "knows_errors"))
 def _reconciled(
     structure: Structure,
     sizes: Float[Array, " nodes"],
     ancestors: Array,
     forecasts: Float[Array, "nodes steps k"],
-    errors: Float[Array, "nodes steps"] | None,
-    residuals: Float[Array, "nodes times"] | None,
+    past: Float[Array, " nodes"] | None,
+    stated: Float[Array, "steps nodes"],
+    correlation: Covariance,
     shares: Float[Array, " leaves"] | None,
     *,
     method: str,
     non_negative: bool,
+    knows_errors: bool,
 ) -> tuple[Array, Array | None, Array]:
-    sizes = sizes.astype(forecasts.dtype)
-    correlation, past = Covariance.independent(jnp.ones_like(sizes)), sizes
-    if residuals is not None:
-        correlation, past = shrunk_correlation(residuals), _variances(residuals, method, sizes)
-    stated = past[None] if errors is None else jax.vmap(_filled, (1, None))(errors**2, past)
-    knows_errors = errors is not None or residuals is not None
+    """The weights follow the variances `past`, or with none, those `stated` for each step."""
+    sizes, past, stated, correlation = jax.tree.map(
+        lambda leaf: leaf.astype(forecasts.dtype), (sizes, past, stated, correlation)
+    )
 
     def prepare(variances: Array) -> mint.Projection:
         weights = methods.weights(method, structure.uppers, sizes, variances, correlation)
         return mint.projection(structure, weights)
 
-    by_step = residuals is None and method in methods.NEED_VARIANCES
-    shared = None if by_step or method == "top_down" else prepare(past)
+    shared = None if past is None or method == "top_down" else prepare(past)
 
     def one_step(inputs: tuple[Array, Array]) -> tuple[Array, Array | None, Array]:
         y, variances = inputs
@@ -132,17 +140,15 @@ def _reconciled(
     return result.swapaxes(0, 1), spread, converged.all()
 
 
-def _variances(residuals: Array, method: str, sizes: Array) -> Array:
-    """As Wickramasuriya et al. take them: about the mean for shrinkage, and else about zero."""
-    if method == "shrinkage":
-        return _filled(jnp.nanvar(residuals, axis=1, ddof=1), sizes)
-    return _filled(jnp.nanmean(residuals**2, axis=1), sizes)
-
-
-def _filled(variances: Array, guide: Array) -> Array:
+def _filled(variances: Float[Any, "steps nodes"], guide: Float[Any, " nodes"]) -> Any:
     """Missing variances, in the proportion to `guide` that the others have on average."""
-    ratio = jnp.nanmean(jnp.where(guide > 0, variances / guide, jnp.nan))
-    return jnp.where(jnp.isnan(variances), guide * jnp.nan_to_num(ratio, nan=1), variances)
+    xp = (guide if is_traced(guide) else variances).__array_namespace__()
+    guide, missing = guide[None], xp.isnan(variances)
+    telling = ~missing & (guide > 0)
+    ratios = xp.where(telling, variances, 0) / xp.where(telling, guide, 1)
+    counts = telling.sum(axis=1, keepdims=True)
+    ratio = xp.where(counts > 0, ratios.sum(axis=1, keepdims=True) / xp.maximum(counts, 1), 1)
+    return xp.where(missing, guide * ratio, variances)
 
 
 def _array(name: str, given: Any, rows: int) -> Any:

@@ -46,7 +46,7 @@ def structure(sums: sparse.csr_array, levels: np.ndarray) -> Structure:
     chosen = np.append(parents, count)[first]
     in_forest = levels != WEIGHTED
     in_forest[parents[chosen[children] != parents]] = False
-    tree: Any = np.where(np.append(in_forest, False)[chosen], chosen, count).astype(np.int32)
+    tree: Any = np.where(np.append(in_forest, False)[chosen], chosen, count).astype(np.uint32)
     border, crossing, low = np.flatnonzero(~in_forest), ~in_forest[parents], children >= count
     return Structure(
         from_leaves=_sparse(parents[low], children[low] - count, weights[low]),
@@ -90,4 +90,4 @@ def _links(sums: sparse.csr_array, levels: np.ndarray) -> tuple[Any, Any, Any, i
 
 
 def _sparse(rows: Any, columns: Any, weights: Any) -> Links:
-    return Links(rows.astype(np.int32), columns.astype(np.int32), weights)
+    return Links(rows.astype(np.uint32), columns.astype(np.uint32), weights)

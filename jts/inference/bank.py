@@ -64,7 +64,7 @@ class _Stock(NamedTuple):
 
 
 def infer(space: Space, panel: Panel, settings: Bank, pools: Int[np.ndarray, " n"]) -> Posterior:
-    """Weigh the candidates for every series of `panel`. Those of one pool learn a prior together."""
+    """Weigh the candidates for every series of `panel`. Each pool learns its own prior."""
     order = np.random.default_rng(0).permutation(len(panel.values))
     # The pools take turns, so that the small ones have their scouts and voters too.
     order = order[np.argsort(pd.Series(order).groupby(pools[order]).cumcount(), kind="stable")]

@@ -6,6 +6,7 @@ identity. The border's sums are then a dense system if they are few, and go to c
 if not. A variance of zero marks a forecast that must not move.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -19,6 +20,7 @@ from jts.kernels.summing import Structure
 # The border is solved densely up to this many sums, and this many nodes × sums.
 DENSE_BORDER, DENSE_CELLS = 2048, 2**25
 MOST_ITERATIONS = 1000
+CELLS_AT_ONCE = 2**21
 
 
 class Projection(NamedTuple):
@@ -74,22 +76,45 @@ def variances(
     structure: Structure, prepared: Projection, errors: Covariance
 ) -> Float[Array, " nodes"]:
     """The diagonal of P·Σ·Pᵀ, for base errors of covariance Σ. The border must be dense."""
-    total = _forest_variances(structure, prepared, errors.diagonal)
-    if prepared.gains.shape[1]:
-        weighted = errors.diagonal[:, None] * prepared.probes
-        through = weighted - prepared.weights.diagonal[:, None] * _pull(
-            structure, prepared, weighted
+
+    def low_rank(gains: Array, probes: Array) -> Array:
+        weighted = errors.diagonal[:, None] * probes
+        back = prepared.gains @ (prepared.probes.T @ weighted)
+        return gains * (back - 2 * _through_forest(structure, prepared, weighted))
+
+    return jnp.maximum(
+        _forest_variances(structure, prepared, errors.diagonal)
+        + _row_sums(low_rank, prepared.gains, prepared.probes)
+        + _row_sums(lambda factors: _apply(structure, prepared, factors) ** 2, errors.factors),
+        0,
+    )
+
+
+def _row_sums(term: Callable[..., Array], *matrices: Array) -> Array:
+    """Of `term`, which treats each column by itself, taken a few columns at a time."""
+    rows, columns = matrices[0].shape
+    total = jnp.zeros(rows, matrices[0].dtype)
+    if not columns:
+        return total
+    passes = min(-(-rows * columns // CELLS_AT_ONCE), columns)
+    width = -(-columns // passes)
+
+    def add(number: Array, total: Array) -> Array:
+        start = jnp.minimum(number * width, columns - width)
+        parts = (jax.lax.dynamic_slice_in_dim(matrix, start, width, 1) for matrix in matrices)
+        return total + term(*parts) @ (start + jnp.arange(width) >= number * width).astype(
+            total.dtype
         )
-        cross = prepared.gains @ (prepared.probes.T @ weighted) - 2 * through
-        total += jnp.sum(prepared.gains * cross, axis=1)
-    if errors.factors.shape[1]:
-        total += jnp.sum(_apply(structure, prepared, errors.factors) ** 2, axis=1)
-    return jnp.maximum(total, 0)
+
+    return jax.lax.fori_loop(0, passes, add, total)
+
+
+def _through_forest(structure: Structure, prepared: Projection, y: Array) -> Array:
+    return y - prepared.weights.diagonal[:, None] * _pull(structure, prepared, y)
 
 
 def _apply(structure: Structure, prepared: Projection, y: Array) -> Array:
-    moves = prepared.weights.diagonal[:, None] * _pull(structure, prepared, y)
-    return y - moves - prepared.gains @ (prepared.probes.T @ y)
+    return _through_forest(structure, prepared, y) - prepared.gains @ (prepared.probes.T @ y)
 
 
 def _across_border(structure: Structure, prepared: Projection, y: Array) -> tuple[Array, Array]:
@@ -192,7 +217,7 @@ def _of_uppers(structure: Structure, x: Array) -> Array:
 
 
 def _of_parent(structure: Structure, x: Array, rows: int | None = None) -> Array:
-    return x.at[structure.parents[:rows]].get(mode="fill", fill_value=0)
+    return jnp.concatenate([x, jnp.zeros((1, *x.shape[1:]), x.dtype)])[structure.parents[:rows]]
 
 
 def _reciprocal(x: Array) -> Array:

@@ -92,7 +92,7 @@ def _leaves(
 def _rules(fit: Fit, hierarchy: Hierarchy, nodes: np.ndarray) -> _Rules:
     leaves = nodes[-hierarchy.shape[1] :, None]
     moving = np.isin(fit.status[leaves], INFERRED)
-    correlation = Covariance.independent(jnp.ones(len(nodes)))
+    correlation = Covariance.independent(np.ones(len(nodes)))
     if fit.reconcile == "shrinkage" and fit.engine and fit.engine.loadings.size:
         innovations = np.full((len(fit.status), fit.engine.loadings.shape[1]), np.nan)
         innovations[fit.engine.rows] = np.where(fit.engine.loadings, fit.engine.loadings, np.nan)

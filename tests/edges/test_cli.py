@@ -146,3 +146,33 @@ def test_the_fan_chart_shows_the_forecasts_quantiles(sales):
     assert axes.lines[-1].get_ydata().tolist() == result.quantiles([0.5])[0, row].tolist()
     widest = axes.collections[0].get_paths()[0].vertices[:, 1]
     assert widest.max() == result.quantiles([0.975])[0, row].max()
+
+
+def test_a_hierarchy_with_numbers_for_keys_is_forecast_by_quarter(run, sales, tmp_path):
+    table = pd.read_parquet(sales)
+    table.assign(area=table.shop.str.len() % 2).to_csv(data := tmp_path / "sales.csv", index=False)
+    options = ["--hierarchy", "area/shop", "--per", "quarter", "--plot", tmp_path / "chart.svg"]
+    done = run("forecast", data, "--horizon", 6, *options, "--out", out := tmp_path / "out.csv")
+    assert done.returncode == 0 and "10 nodes" in done.stderr
+    back = jts.read(out, value="mean", keys="area,shop", total="")
+    assert back.names[0] == (None, None) and ("0", "=1+1") in back.names
+    assert back.values[0] == pytest.approx(back.values[3:].sum(axis=0))
+    assert back.step == jts.Step("month", 3, 1)
+
+
+def test_reconcile_reads_forecasts_and_residuals(run, tmp_path):
+    base, past = tmp_path / "base.csv", tmp_path / "past.csv"
+    base.write_text("shop,month,mean,se\n=a,2025-01,4,1\nb,2025-01,3,1\n,2025-01,10,1\n")
+    errors = {"": [2, -1, 1, -3], "=a": [1, 1, -2, 0], "b": [1, -2, 2, -2]}
+    rows = [f"{k},2024-0{t + 1},{e}" for k, row in errors.items() for t, e in enumerate(row)]
+    past.write_text("\n".join(["shop,month,error", *rows]))
+    options = ["reconcile", base, "--value", "mean", "--errors", "se", "--residuals", past]
+    done = run(*options, "--quantiles", "0.5")
+    expected = jts.reconcile(
+        [10, 4, 3], [[1, 1], [1, 0], [0, 1]], errors=[1, 1, 1], residuals=list(errors.values())
+    )
+    printed = pd.read_csv(io.StringIO(done.stdout))
+    assert list(printed) == ["shop", "month", "mean", "se", "q0.5"] and "Warn" not in done.stderr
+    assert printed["mean"].tolist() == pytest.approx(expected.forecasts)
+    assert printed["se"].tolist() == pytest.approx(expected.errors)
+    assert "is the input" in run(*options, "--out", past).stderr

@@ -52,11 +52,15 @@ def test_the_order_of_the_series_does_not_matter(fit):
     )
 
 
-def test_paths_are_joint_in_time_and_independent_across_series():
-    twins = jts.TimeSeries.from_array([SERIES["walk"]] * 2)
-    draws = jts.forecast(jts.fit(twins), 12).draws
+def test_paths_are_joint_in_time_and_move_together_as_the_series_did():
+    shocks = np.random.default_rng(0).normal(size=(3, 200))
+    shocks[1] = -0.8 * shocks[0] + 0.6 * shocks[1]
+    series = jts.TimeSeries.from_array(shocks.cumsum(axis=1))
+    draws = jts.forecast(jts.fit(series, jts.blocks.RandomWalk()), 200).draws
     assert np.corrcoef(draws[:, 0, -1], draws[:, 0, -2])[0, 1] > 0.8
-    assert abs(np.corrcoef(draws[:, 0, -1], draws[:, 1, -1])[0, 1]) < 0.12
+    for step in (0, 199):
+        found = np.corrcoef(draws[:, :, step].T)
+        np.testing.assert_allclose(found, np.corrcoef(shocks[:, -128:]), atol=0.12)
 
 
 def test_the_summary_says_what_was_found(fit):
