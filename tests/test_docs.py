@@ -25,7 +25,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": __name__}
     for code in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
         exec(compile(code, page.name, "exec"), names)
-    for command in re.findall(r"^jts forecast .*", PAGES[page], re.MULTILINE):
+    for command in re.findall(r"^jts (?:forecast|reconcile) .*", PAGES[page], re.MULTILINE):
         assert subprocess.call([sys.executable, "-m", *shlex.split(command)]) == 0
 
 

@@ -156,7 +156,9 @@ def test_a_hierarchy_with_numbers_for_keys_is_forecast_by_quarter(run, sales, tm
     assert done.returncode == 0 and "10 nodes" in done.stderr
     back = jts.read(out, value="mean", keys="area,shop", total="")
     assert back.names[0] == (None, None) and ("0", "=1+1") in back.names
-    assert back.values[0] == pytest.approx(back.values[3:].sum(axis=0))
+    assert back.values[0] == pytest.approx(
+        back.take(back.keys.shop.notna().to_numpy()).values.sum(axis=0)
+    )
     assert back.step == jts.Step("month", 3, 1)
 
 
