@@ -104,7 +104,7 @@ def reconcile(
 
     reading = reading_options(reading, hierarchy)
     base = jts.read(data, **reading)
-    same = reading | {"keys": base.labels.columns, "value": None}
+    same = reading | {"value": None}
     result = jts.reconcile(
         base,
         hierarchy,
@@ -115,7 +115,7 @@ def reconcile(
     )
     if not result.converged:
         raise InputError("Nothing was written. Try another --method.")
-    outputs.finish(result.to_frame(quantiles, non_negative))
+    outputs.finish(result.to_frame(quantiles))
 
 
 def _cache_compilation() -> None:

@@ -104,7 +104,7 @@ def _fan(
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     known = np.pad(np.isfinite(values[row, shown]), 1)
     alone = known[1:-1] & ~known[:-2] & ~known[2:]
-    axes.plot(past, values[row, shown], color=INK, linewidth=1, label="history")
+    axes.plot(past, values[row, shown], color=INK, linewidth=1, label="history" * bool(len(past)))
     axes.plot(past[alone], values[row, shown][alone], ".", color=INK, markersize=3)
     if forecast.horizon == 1 and len(past):
         # One step has no width, so the fan opens from the last value.

@@ -79,6 +79,10 @@ def reconcile(
         )
     if eager and not converged:
         log.warning(methods.UNCONVERGED)
+    if eager and errors is not None and residuals is None and method in methods.NEED_VARIANCES:
+        fixed = stated.T == 0
+        if not np.allclose(result[fixed], forecasts.reshape(result.shape)[fixed]):
+            log.warning("Forecasts with an error of zero do not add up, so some had to move.")
     if eager and result.min() < 0 <= forecasts.min():
         log.warning("Some forecasts have turned negative. Pass --non-negative to prevent that.")
     return result.reshape(forecasts.shape), spread, bool(converged) if eager else converged
@@ -131,7 +135,10 @@ def _reconciled(
                     mint.variances(structure, prepared, correlation.scaled(variances))
                 )[:, None]
         if non_negative:
-            leaves = summing.non_negative(structure, ancestors, leaves)
+            doubts = (
+                summing.doubts(y, variances[:, None])[structure.uppers :] if knows_errors else 1
+            )
+            leaves = summing.non_negative(structure, ancestors, leaves, doubts)
         return summing.totals(structure, leaves), spread if knows_errors else None, converged
 
     result, spread, converged = jax.lax.map(one_step, (forecasts.swapaxes(0, 1), stated))
@@ -187,6 +194,6 @@ def _require_values(method: str, forecasts: Any, errors: Any, residuals: Any, sh
     if residuals is not None and np.isinf(residuals).any():
         raise InputError("Residuals must be finite. NaN is a missing one.")
     if shares is not None and not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
-        raise InputError("shares must be finite, not negative, and not all zero.")
+        raise InputError("Every leaf needs a finite share, none negative and not all zero.")
     if method == "top_down" and shares is None and forecasts.min() < 0:
         raise InputError("top_down cannot split in proportion to negative forecasts.")

@@ -15,11 +15,13 @@ from jts.series.labels import Labels
 
 # A parent's value counts as known if no more than this share of it is estimated.
 MOST_ESTIMATED = 0.25
-# With fewer steps than this after a leaf's end, its parents cannot have learned that it is gone.
-JUST_ENDED = 3
-# Published totals are rounded, and so differ by up to this share from the sum of their parts.
-ROUNDING = 0.002
-ALL = re.compile(r"\ball\b|aggregated|overall", re.IGNORECASE)
+# A parent cannot yet have learned of a leaf that began or ended this few steps ago...
+JUST_NOW = 3
+# ...nor, if the leaf is more than this share of it, this few.
+LARGE_SHARE, LATELY = 0.1, 12
+# How far a total may lie from the sum of its parts: any, and one that is named as a total.
+ROUNDING, NAMED_LEEWAY = 0.002, 0.5
+TOTAL_WORD = re.compile(rf"{TOTAL.pattern}|\ball\b|<?aggregated>?|overall", re.IGNORECASE)
 
 
 def of_parents(
@@ -29,32 +31,47 @@ def of_parents(
 
     Among many leaves some always have a gap, and their total would never be known.
     """
-    gone = leaves.ended & (len(leaves.ticks) - leaves.stops < JUST_ENDED)
-    kept, gaps = np.where(gone[:, None], 0, estimates), np.isnan(leaves.terms) & ~gone[:, None]
-    if not (gone.any() or gaps.any()):
-        return sums @ kept
-    sure = sums @ (abs(kept) * gaps) <= MOST_ESTIMATED * (sums @ abs(kept))
-    seen = sums @ (leaves.alive & ~gone[:, None] & ~gaps).astype(float) > 0
-    return np.where(sure & seen, sums @ kept, np.nan)
+    values, gaps = sums @ estimates, np.isnan(leaves.terms)
+    if gaps.any():
+        sure = sums @ (abs(estimates) * gaps) <= MOST_ESTIMATED * (sums @ abs(estimates))
+        values[~sure | (sums @ (leaves.alive & ~gaps) == 0)] = np.nan
+    return values + _like_for_like(sums, leaves, np.nan_to_num(estimates))
 
 
-def require_no_totals(hierarchy: Hierarchy, leaves: Leaves, labels: Labels) -> None:
+def _like_for_like(sums: sparse.csr_array, leaves: Leaves, terms: np.ndarray) -> np.ndarray:
+    """What takes a leaf that has lately ended out of the past, and puts a new one into it."""
+    steps, alive = len(leaves.ticks), leaves.alive
+    levels = terms.sum(axis=1) / np.maximum(alive.sum(axis=1), 1)
+    ages = np.where(leaves.ended, steps - leaves.stops, steps - leaves.starts)
+    changes = np.where(leaves.ended[:, None], -terms, levels[:, None] * ~alive)
+    parents, members = sums.nonzero()
+    large = abs(levels[members]) > LARGE_SHARE * (sums @ abs(levels))[parents]
+    recent = ages[members] < np.where(large, LATELY, JUST_NOW)
+    return sparse.csr_array((1.0 * recent, (parents, members)), sums.shape) @ changes
+
+
+def require_no_totals(
+    hierarchy: Hierarchy, terms: Float[np.ndarray, "leaves steps"], labels: Labels, remedy: str
+) -> None:
     """A total that is listed among the leaves would be counted twice. It is half of a parent."""
-    terms = np.nan_to_num(leaves.terms)
+    terms = np.nan_to_num(terms)
     uppers, (parents, members) = hierarchy.sums @ terms, hierarchy.sums.nonzero()
+    keys = labels.keys[len(uppers) :]
+    words = {text for text in set().union(*keys) if text and TOTAL_WORD.fullmatch(text)}
+    named = np.array([not words.isdisjoint(key) for key in keys])[members]
     own, above = abs(terms).sum(axis=1)[members], abs(uppers).sum(axis=1)[parents]
-    for link in np.flatnonzero(abs(above - 2 * own) < ROUNDING * own):
+    leeway, suspects = np.where(named, NAMED_LEEWAY, ROUNDING) * own, []
+    for link in np.flatnonzero(abs(above - 2 * own) < leeway):
         parent, leaf = parents[link], members[link]
-        if abs(uppers[parent] - 2 * terms[leaf]).sum() < ROUNDING * own[link]:
-            key, name = labels.keys[len(uppers) + leaf], labels.describe(len(uppers) + leaf)
-            own_texts = set(key) - set(labels.keys[parent])
-            if any(TOTAL.search(text or "") or ALL.search(text or "") for text in own_texts):
+        if abs(uppers[parent] - 2 * terms[leaf]).sum() < leeway[link]:
+            name = labels.describe(len(uppers) + leaf)
+            if any(
+                TOTAL_WORD.search(text or "") for text in {*keys[leaf]} - {*labels.keys[parent]}
+            ):
                 raise InputError(
-                    f"{name} is the sum of other series, and would be counted twice. Remove the"
-                    " totals from the table: jts adds up the leaves."
+                    f"{name} is the sum of other series, and would count twice. {remedy}"
                 )
-            if hierarchy.sizes[parent] > 2:
-                log.warning(
-                    "%s equals the sum of other series. If it is their total, remove it.", name
-                )
-                return
+            if hierarchy.sizes[parent] > 2 and np.count_nonzero(terms[leaf]) > JUST_NOW:
+                suspects.append(name)
+    if suspects:
+        log.warning("%s equals the sum of other series. Is it their total? %s", suspects[0], remedy)

@@ -96,11 +96,24 @@ def top_down(
 
 
 def non_negative(
-    structure: Structure, ancestors: Int[Array, "levels leaves"], leaves: Float[Array, "leaves k"]
+    structure: Structure,
+    ancestors: Int[Array, "levels leaves"],
+    leaves: Float[Array, "leaves k"],
+    doubts: Float[Array, "leaves #k"] | float,
 ) -> Float[Array, "leaves k"]:
-    """Lift negative leaves to zero at the cost of their relatives, so that no total grows."""
-    targets = jnp.maximum(totals(structure, leaves)[: structure.uppers], 0)
-    return rake(ancestors, jnp.maximum(leaves, 0), targets)
+    """Lift negative leaves to zero at the cost of their relatives, so that totals do not grow.
+
+    A leaf gives up no more than the share `doubts` of itself. Past that, the totals grow after all.
+    """
+    firm = jnp.maximum(leaves, 0) * (1 - doubts)
+    targets = jnp.maximum(totals(structure, leaves - firm)[: structure.uppers], 0)
+    return firm + rake(ancestors, jnp.maximum(leaves - firm, 0), targets)
+
+
+def doubts(means: Array, variances: Array) -> Array:
+    """How much of a forecast is in doubt: its variance over its square, and at most all."""
+    sure = (means > 0) & (variances < means**2)
+    return jnp.where(sure, variances / jnp.where(sure, means**2, 1), 1)
 
 
 def whole(

@@ -43,7 +43,7 @@ def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
     if rows is None or calendar.step is None:
         flat, source = _ordered(series, when, matrix[:, 0])
         if len(values) > 1:
-            flat, source, labels = _stacked(flat, source, labels, matrix, values)
+            flat, source, labels = _stacked(flat, source, labels, matrix, values, options)
         if len(values) > 1 or long:
             inside = _from_first_to_last_value(flat)
             flat, source = flat.where(inside), source[inside]
@@ -222,12 +222,18 @@ def _ordered(series: np.ndarray, when: Times, values: np.ndarray) -> tuple[Flat,
 
 
 def _stacked(
-    flat: Flat, source: np.ndarray, labels: Labels, matrix: np.ndarray, names: list[str]
+    flat: Flat,
+    source: np.ndarray,
+    labels: Labels,
+    matrix: np.ndarray,
+    names: list[str],
+    options: Options,
 ) -> tuple[Flat, np.ndarray, Labels]:
     """One series for each value column and key. A new key column holds the value's name."""
     taken = (*labels.columns, labels.time)
     column = next(name for name in ("series", "variable", "series_") if name not in taken)
-    keys = tuple((name, *key) for name in names for key in labels.keys)
+    words = [None if name == options.get("total") else name for name in names]
+    keys = tuple((text, *key) for text in words for key in labels.keys)
     series = (np.arange(len(names))[:, None] * len(labels.keys) + flat.series).ravel()
     stacked = Flat(series, np.tile(flat.ticks, len(names)), matrix[source].ravel(order="F"))
     value = next(name for name in ("value", "y", "value_") if name not in taken)

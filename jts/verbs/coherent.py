@@ -182,6 +182,7 @@ def _reconcile(
         )
     else:
         leaves, converged = mint.project(structure, prepared, y)
-    lifted = summing.non_negative(structure, ancestors, jnp.where(rules.floored, leaves, 0))
+    doubts = summing.doubts(means, scales**2)[structure.uppers :, None]
+    lifted = summing.non_negative(structure, ancestors, jnp.where(rules.floored, leaves, 0), doubts)
     leaves = jnp.where(rules.floored, lifted, jnp.where(moving, leaves, rules.fixed))
     return leaves if offsets is None else summing.whole(leaves, offsets), converged

@@ -213,7 +213,9 @@ def _fit_nodes(
         series = series.with_values(np.where(unusable, np.nan, series.rows.values))
     leaves, labels = hierarchy.leaves(series, ended)
     sums, (size, count) = hierarchy.sums, hierarchy.shape
-    histories.require_no_totals(hierarchy, leaves, labels)
+    histories.require_no_totals(
+        hierarchy, leaves.terms, labels, "Remove totals: jts adds up the leaves."
+    )
     log.info("Hierarchy: %s nodes, of which %s are leaves.", f"{size:,}", f"{count:,}")
     nodes = aggregation.aggregate(sums, leaves, labels)
 

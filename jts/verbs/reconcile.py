@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jts.errors import InputError
-from jts.hierarchy import arrays, formula
+from jts.hierarchy import arrays, formula, histories
 from jts.hierarchy.methods import Method
 from jts.hierarchy.nodes import Hierarchy
 from jts.reporting import log
@@ -25,8 +25,9 @@ class Reconciled(NamedTuple):
     forecasts: Any
     errors: Any  # standard errors; None if neither errors nor residuals were given
     converged: Any
+    non_negative: bool = False
 
-    def to_frame(self, quantiles: Sequence[float] = (), non_negative: bool = False) -> pd.DataFrame:
+    def to_frame(self, quantiles: Sequence[float] = ()) -> pd.DataFrame:
         """The keys, the time, `mean`, `se`, and the quantiles of a normal distribution."""
         if not isinstance(self.forecasts, TimeSeries):
             raise InputError("Only the result of a table or of one TimeSeries makes a frame.")
@@ -35,7 +36,7 @@ class Reconciled(NamedTuple):
         if self.errors is not None:
             columns["se"] = self.errors.rows.flat().values
             values = np.maximum(
-                mean + ndtri(levels)[:, None] * columns["se"], 0 if non_negative else -np.inf
+                mean + ndtri(levels)[:, None] * columns["se"], 0 if self.non_negative else -np.inf
             )
             columns |= zip(quantile_names(levels), values, strict=True)
         elif levels:
@@ -68,7 +69,7 @@ def reconcile(
         residuals: Past errors in the same form, with a column or a row for each time.
         method: By default "shrinkage" with residuals, else "variance" with errors, and else
             "structural".
-        shares: The leaves' shares of the total, for "top_down". By default, as they were forecast.
+        shares: The leaves' shares of the total for "top_down", by name if forecasts have keys.
         non_negative: Lift negative leaves to zero, at the cost of their relatives.
         options: How to read tables, as in `TimeSeries.from_frame`.
 
@@ -92,14 +93,21 @@ def reconcile(
     base = _series(forecasts, options)
     if isinstance(errors, str):
         errors = _series(forecasts, options | {"value": errors})
-    options |= {"keys": base.labels.columns, "value": None}
-    nodes, order = _nodes(base.labels, hierarchy)
+    options |= {"value": None}
+    nodes, order = _nodes(base.labels, hierarchy, in_order=base is forecasts)
     labels, ticks = base.labels.take(order), alignment.union(base.rows)
     values = _table("forecasts", base, labels, ticks, complete=True)
     if errors is not None:
         errors = _table("errors", _series(errors, options), labels, ticks)
     if residuals is not None:
         residuals = _table("residuals", _series(residuals, options), labels)
+    remedy = "Mark all totals alike: with empty keys, or with the word that --total names."
+    histories.require_no_totals(nodes, values[-nodes.shape[1] :], labels, remedy)
+    if shares is not None:
+        if not hasattr(shares, "items"):
+            raise InputError("With forecasts in a table, shares map each leaf's name to its share.")
+        given = dict(shares.items())
+        shares = [given.get(name, np.nan) for name in labels.names[-nodes.shape[1] :]]
     result = solve(nodes, values, errors, residuals)
 
     def in_given_order(table: np.ndarray | None) -> TimeSeries | None:
@@ -109,7 +117,9 @@ def reconcile(
             layout.aligned(table[np.argsort(order)], ticks), base.labels, base.calendar
         )
 
-    return Reconciled(in_given_order(result[0]), in_given_order(result[1]), result.converged)
+    return Reconciled(
+        in_given_order(result[0]), in_given_order(result[1]), result.converged, non_negative
+    )
 
 
 def reading_options(options: Options, hierarchy: Any) -> Options:
@@ -128,13 +138,21 @@ def _series(table: Any, options: Options) -> TimeSeries:
     return TimeSeries.from_frame(table, **options)
 
 
-def _nodes(labels: Labels, hierarchy: Any) -> tuple[Hierarchy, np.ndarray]:
+def _nodes(labels: Labels, hierarchy: Any, in_order: bool) -> tuple[Hierarchy, np.ndarray]:
     """The hierarchy, and the position of each of its nodes among `labels`."""
     if hierarchy is not None and not isinstance(hierarchy, str):
         nodes = Hierarchy.of(hierarchy)
         if nodes.named is None:
+            if not in_order:
+                raise InputError(
+                    "A table's rows have no order to match a summing matrix by. Name its nodes"
+                    " with Hierarchy.from_matrix(matrix, names), or pass arrays."
+                )
             return nodes, np.arange(len(labels.keys))
-        return nodes, _places("forecasts", labels, labels.with_keys(nodes.named), complete=True)
+        keys = nodes.named
+        if keys.shape[1] == len(labels.columns) and set(keys.columns).isdisjoint(labels.columns):
+            keys = keys.set_axis(labels.columns, axis=1)
+        return nodes, _places("forecasts", labels, labels.with_keys(keys), complete=True)
     if hierarchy is not None:
         levels = formula.levels(hierarchy, labels.columns)
         keys = labels.frame()[list(levels[-1])]
@@ -207,7 +225,7 @@ def _of_lists(
     given = zip(
         stacked(forecasts, first), stacked(errors, first), stacked(residuals, None), strict=True
     )
-    means, spreads, converged = zip(*(solve(nodes, *variable) for variable in given), strict=True)
+    means, spreads, converged, _ = zip(*(solve(nodes, *variable) for variable in given), strict=True)
 
     def unstacked(tables: Sequence) -> list[TimeSeries] | None:
         if tables[0] is None:

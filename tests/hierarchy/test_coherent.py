@@ -193,3 +193,22 @@ def test_sums_over_series_and_time_equal_those_of_the_draws(nesting):
 def test_series_that_end_at_different_times_have_no_sum():
     with pytest.raises(jts.InputError, match="end at different times"):
         forecast(shops(sales())[:-1], None).sum()
+
+
+@pytest.mark.parametrize("way", ["balanced", "bottom_up"])
+def test_a_large_leaf_that_fell_to_zero_does_not_drag_its_relatives(way):
+    values = sales()
+    values[0] *= 10 * (np.arange(48) < 36)
+    result = forecast(shops(values), "state/shop", reconcile=way)
+    np.testing.assert_allclose(result.mean[-5:], values[1:, 36:42], rtol=0.08)
+
+
+@pytest.mark.parametrize("way", ["balanced", "top_down"])
+@pytest.mark.parametrize(("first", "last"), [(47, 48), (43, 48), (0, 44)])
+def test_parents_keep_up_with_a_large_leaf_that_begins_or_ends(way, first, last):
+    values = sales()
+    values[0] += 1000
+    table = shops(values)
+    result = forecast(table.drop([*range(first), *range(last, 48)]), reconcile=way, ended=1)
+    values[0] *= last == 48
+    np.testing.assert_allclose(result.mean[-6:, 0], values[:, 36], rtol=0.1)

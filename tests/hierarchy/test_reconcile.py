@@ -284,3 +284,30 @@ TWO = [[1, 1], [1, 0], [0, 1]]
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(jts.InputError, match=message):
         jts.reconcile(**{"forecasts": [3, 1, 1], "hierarchy": TWO} | arguments)
+
+
+def test_nodes_and_shares_of_a_table_go_by_name():
+    table = pd.DataFrame({"shop": ["Total", "B", "A"], "month": "2025-01", "y": [10.0, 3, 4]})
+    with pytest.raises(jts.InputError, match="no order"):
+        jts.reconcile(table, TWO)
+    named = jts.Hierarchy.from_matrix(TWO, ["Total", "A", "B"])
+    assert jts.reconcile(table, named).forecasts["Total"].values.item() == 8.5
+    split = jts.reconcile(table, total="Total", shares=pd.Series({"B": 0.9, "A": 0.1}))
+    assert split.forecasts["B"].values.item() == 9
+    wide = pd.DataFrame({"month": ["2025-01", "2025-02"], "A": 4.0, "B": 3.0, "Total": 10.0})
+    assert jts.reconcile(wide, total="Total").to_frame()["mean"].tolist()[-2:] == [8.5, 8.5]
+
+
+def test_a_total_that_is_marked_otherwise_is_no_leaf():
+    table = pd.DataFrame(
+        {"shop": [None, "Total", "A", "B"], "month": "2025-01", "y": [9.0, 8, 4, 3]}
+    )
+    with pytest.raises(jts.InputError, match="shop=Total is the sum"):
+        jts.reconcile(table)
+
+
+def test_fixed_forecasts_stay_or_say_that_they_cannot(notes):
+    assert jts.reconcile([1, 4, -3], TWO, errors=[1, 0, 1], non_negative=True).forecasts[1] == 4
+    assert "had to move" not in notes()
+    jts.reconcile([10, 4, 3], TWO, errors=[0, 0, 0])
+    assert "had to move" in notes()
