@@ -1,43 +1,36 @@
-"""Accuracy, time and memory of jts beside statsforecast, on the tasks of configs/tasks.toml."""
+"""Accuracy, time and memory of jts beside statsforecast."""
 
-import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
-import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from forecast_once import QUANTILES
+from processes import timed
+
+from jts.edges import configs
+from jts.edges.results import Results
+from jts.errors import InputError
 
 HERE = Path(__file__).parent
-TASKS = tomllib.loads((HERE.parent / "configs" / "tasks.toml").read_text())
 DECILES = np.array(QUANTILES[1:-1])
 
 
-class Run(NamedTuple):
-    seconds: float
-    megabytes: float
-    output: str
+class Task(configs.Section):
+    horizon: int
+    season: list[int]
+    lag: int
+    peers: list[str] | None = None
 
 
-def run(command: list[Any], cache: Path) -> Run:
-    """A whole process, from start to exit."""
-    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(cache)}
-    start = time.perf_counter()
-    with subprocess.Popen(
-        list(map(str, command)), env=environment, stdout=subprocess.PIPE
-    ) as process:
-        output = process.stdout.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"This failed: {command}")
-    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+class Config(configs.Config):
+    data: configs.Place
+    peer_python: configs.Place | None = None
+    back: int = 0
+    only: list[str] | None = None
+    tasks: dict[str, Task]
 
 
 def split(folder: Path, horizon: int, back: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -71,18 +64,18 @@ def scores(forecast: pd.DataFrame, train: pd.DataFrame, test: pd.DataFrame, lag:
     return {**scaled, "cover 80": inside[:, 1].mean(), "cover 95": inside[:, 0].mean()}
 
 
-def compare(name: str, options: argparse.Namespace, scratch: Path) -> pd.DataFrame:
-    task, source, out = TASKS[name], scratch / "train.parquet", scratch / "forecast.parquet"
-    train, test = split(options.data / name, task["horizon"], options.back)
+def compare(name: str, options: Config, scratch: Path) -> pd.DataFrame:
+    task, source, out = options.tasks[name], scratch / "train.parquet", scratch / "forecast.parquet"
+    train, test = split(options.data / name, task.horizon, options.back)
     train.to_parquet(source, index=False)
-    job = [source, out, "--horizon", task["horizon"], "--season", *task["season"]]
+    job = [source, out, "--horizon", task.horizon, "--season", *task.season]
     command = [sys.executable, "-m", "jts", "forecast", source, "--out", out]
-    command += ["--horizon", task["horizon"], "--quantiles", ",".join(map(str, QUANTILES))]
-    command += ["--season", ",".join(map(str, task["season"])) or "none"]
+    command += ["--horizon", task.horizon, "--quantiles", ",".join(map(str, QUANTILES))]
+    command += ["--season", ",".join(map(str, task.season)) or "none"]
 
-    cold, second = (run(command, scratch / "cache") for _ in range(2))
+    cold, second = (timed(command, scratch / "cache") for _ in range(2))
     forecasts = {"jts": pd.read_parquet(out)}
-    calls = run(
+    calls = timed(
         [sys.executable, HERE / "forecast_once.py", "jts", *job, "--calls", 2], scratch / "cache"
     )
     costs = {
@@ -93,17 +86,16 @@ def compare(name: str, options: argparse.Namespace, scratch: Path) -> pd.DataFra
             "MB": max(cold.megabytes, second.megabytes),
         }
     }
-    peers = task.get("peers", ["AutoETS", "AutoTheta", *["MSTL"] * bool(task["season"])])
+    peers = task.peers or ["AutoETS", "AutoTheta", *["MSTL"] * bool(task.season)]
     for peer in peers if options.peer_python else ():
-        done = run([options.peer_python, HERE / "forecast_once.py", peer, *job], scratch)
+        done = timed([options.peer_python, HERE / "forecast_once.py", peer, *job], scratch)
         forecasts[peer], costs[peer] = pd.read_parquet(out), {"seconds": done.seconds}
     if len(forecasts) > 2:
         together = pd.concat(forecasts[peer] for peer in peers)
         forecasts["their mean"] = together.groupby(["series", "time"], as_index=False).mean()
         costs["their mean"] = {"seconds": sum(costs[peer]["seconds"] for peer in peers)}
     rows = {
-        who: scores(frame, train, test, task["lag"]) | costs[who]
-        for who, frame in forecasts.items()
+        who: scores(frame, train, test, task.lag) | costs[who] for who, frame in forecasts.items()
     }
     table = pd.DataFrame(rows).T
     table["jts SQL ratio"] = table.loc["jts", "SQL"] / table["SQL"]
@@ -116,18 +108,10 @@ def compare(name: str, options: argparse.Namespace, scratch: Path) -> pd.DataFra
     return table
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of tasks")
-    parser.add_argument("tasks", nargs="*", help="by default, all that the folder has")
-    parser.add_argument("--peer-python", help="a Python that has statsforecast")
-    parser.add_argument("--back", type=int, default=0, help="backtest this many horizons earlier")
-    options = parser.parse_args()
-    for name in options.tasks or [name for name in TASKS if (options.data / name).is_dir()]:
+def run(config: Config, results: Results) -> None:
+    names = config.only or [name for name in config.tasks if (config.data / name).is_dir()]
+    if not names:
+        raise InputError(f"{config.data} holds none of the tasks. See docs/benchmarks.md.")
+    for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            table = compare(name, options, Path(scratch))
-        print(f"\n{name}\n{table.to_string(float_format='{:.3f}'.format, na_rep='')}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            results.table(name, compare(name, config, Path(scratch)).rename_axis("forecaster"))

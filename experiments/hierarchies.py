@@ -1,18 +1,26 @@
-"""Each way to reconcile, on the tasks of configs/hierarchies.toml: loss, and coverage by level."""
+"""Each way to reconcile: its loss, and its coverage by level."""
 
-import argparse
-import tomllib
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
 import pandas as pd
-from forecasting import DECILES, HERE
+from forecasting import DECILES
 
 import jts
+from jts.edges import configs
+from jts.edges.results import Results
 from jts.hierarchy.methods import Method
 
-TASKS = tomllib.loads((HERE.parent / "configs" / "hierarchies.toml").read_text())
+
+class Task(configs.Section):
+    horizon: int
+    hierarchy: str
+
+
+class Config(configs.Config):
+    data: configs.Place
+    back: int = 0
+    tasks: dict[str, Task]
 
 
 def scores(
@@ -34,25 +42,15 @@ def scores(
     return {"WQL": loss.sum() / abs(actual).sum(), "cover 80": inside.mean(), **by_level}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of tasks")
-    parser.add_argument("--back", type=int, default=0, help="origins inside the training data")
-    options = parser.parse_args()
-    for name, task in TASKS.items():
-        parts = ["train"] if options.back else ["train", "test"]
-        table = pd.concat(
-            pd.read_parquet(options.data / name / f"{part}.parquet") for part in parts
-        )
-        leaves, horizon = jts.TimeSeries.from_frame(table), task["horizon"]
-        hierarchy = jts.Hierarchy.from_keys(leaves, task["hierarchy"])
-        origins = len(leaves) - horizon - np.arange(max(options.back, 1)) * (horizon // 2 + 1)
+def run(config: Config, results: Results) -> None:
+    for name, task in config.tasks.items():
+        parts = ["train"] if config.back else ["train", "test"]
+        table = pd.concat(pd.read_parquet(config.data / name / f"{part}.parquet") for part in parts)
+        leaves, horizon = jts.TimeSeries.from_frame(table), task.horizon
+        hierarchy = jts.Hierarchy.from_keys(leaves, task.hierarchy)
+        origins = len(leaves) - horizon - np.arange(max(config.back, 1)) * (horizon // 2 + 1)
         rows = {
             way: pd.DataFrame(scores(leaves, hierarchy, o, horizon, way) for o in origins).mean()
             for way in ("none", *get_args(Method))
         }
-        print(f"\n{name}\n{pd.DataFrame(rows).to_string(float_format='{:.5f}'.format)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        results.table(name, pd.DataFrame(rows).rename_axis("measure"))

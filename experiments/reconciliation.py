@@ -1,6 +1,5 @@
 """Reconciliation by jts beside hierarchicalforecast: agreement, time and memory."""
 
-import argparse
 import json
 import sys
 import tempfile
@@ -8,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from forecasting import run
+from processes import timed
 from reconcile_once import PEER_NAMES
+
+from jts.edges import configs
+from jts.edges.results import Results
 
 ONCE = Path(__file__).with_name("reconcile_once.py")
 # The job, shape and method; whether standard errors are given; whether the peer can run it.
@@ -24,15 +26,20 @@ JOBS = [
 ]
 
 
-def measure(job: tuple, peer_python: str | None, scratch: Path) -> dict:
+class Config(configs.Config):
+    peer_python: configs.Place | None = None
+    shapes: list[str]
+
+
+def measure(job: tuple, peer_python: Path | None, scratch: Path) -> dict:
     *arguments, has_peer = job
     ours, theirs = scratch / "jts.npy", scratch / "peer.npy"
-    done = run([sys.executable, ONCE, "jts", *arguments, ours], scratch / "cache")
+    done = timed([sys.executable, ONCE, "jts", *arguments, ours], scratch / "cache")
     cold, warm = json.loads(done.output)
     row = dict(zip(["job", "shape", "method", "errors"], arguments, strict=True))
     row |= {"cold": cold, "warm": warm, "MB": done.megabytes}
     if peer_python and has_peer:
-        done = run([peer_python, ONCE, "peer", *arguments, theirs], scratch)
+        done = timed([peer_python, ONCE, "peer", *arguments, theirs], scratch)
         row |= {"peer": json.loads(done.output)[0], "peer MB": done.megabytes}
         row["faster, cold"] = row["peer"] / cold
         if theirs.exists():
@@ -43,17 +50,10 @@ def measure(job: tuple, peer_python: str | None, scratch: Path) -> dict:
     return row
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shapes", nargs="*", help="by default, all")
-    parser.add_argument("--peer-python", help="a Python that has hierarchicalforecast")
-    options, rows = parser.parse_args(), []
+def run(config: Config, results: Results) -> None:
+    rows = []
     for job in JOBS:
-        if job[1] in (options.shapes or job):
+        if job[1] in config.shapes:
             with tempfile.TemporaryDirectory() as scratch:
-                rows.append(measure(job, options.peer_python, Path(scratch)))
-    print(pd.DataFrame(rows).to_string(float_format="{:.4g}".format, na_rep="", index=False))
-
-
-if __name__ == "__main__":
-    main()
+                rows.append(measure(job, config.peer_python, Path(scratch)))
+    results.table("reconciliation", pd.DataFrame(rows))

@@ -1,6 +1,5 @@
 """Conjugate scans, running statistics, alignment and reading, beside Merlion and pandas."""
 
-import argparse
 import functools
 import json
 import subprocess
@@ -13,16 +12,22 @@ import pandas as pd
 from toolkit_jobs import warm_seconds
 
 import jts
+from jts.edges import configs
+from jts.edges.results import Results
 
-SIZES = ((10, 1000), (1000, 1000), (10, 1_000_000))
+
+class Config(configs.Config):
+    peer_python: configs.Place | None = None
+    sizes: list[list[int]]
+    files: list[list[int]]
 
 
-def timings(python: str, library: str, size: tuple[int, int]) -> dict[str, float]:
+def timings(python: str, library: str, size: list[int]) -> dict[str, float]:
     command = [python, str(Path(__file__).with_name("toolkit_jobs.py")), library, *map(str, size)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def reading(series: int, points: int) -> str:
+def reading(series: int, points: int) -> dict:
     times = pd.date_range("2000-01-01", periods=points, freq="D" if series > 1 else "min").astype(
         str
     )
@@ -33,26 +38,16 @@ def reading(series: int, points: int) -> str:
         table.to_csv(path := Path(scratch, "table.csv"), index=False)
         readers = [functools.partial(read, path) for read in (jts.read, pd.read_csv)]
         ours, theirs = np.min([list(map(warm_seconds, readers)) for _ in range(5)], axis=0)
-    return (
-        f"{series:,} × {points:,}: {ours:.2f} s, which is {ours / theirs:.2f} of pandas.read_csv's"
-    )
+    return {"series": series, "points": points, "seconds": ours, "over pandas": ours / theirs}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", help="a Python that has Merlion")
-    options = parser.parse_args()
-    pythons = {"jts": sys.executable, "pandas": sys.executable, "merlion": options.peer_python}
-    for size in SIZES:
+def run(config: Config, results: Results) -> None:
+    pythons = {"jts": sys.executable, "pandas": sys.executable, "merlion": config.peer_python}
+    for size in config.sizes:
         seconds = pd.DataFrame(
             {name: timings(path, name, size) for name, path in pythons.items() if path}
         )
         table = seconds.drop(columns="jts").div(seconds["jts"], axis=0).add_prefix("faster than ")
         table.insert(0, "jts ms", 1000 * seconds["jts"])
-        print(f"\n{size[0]:,} series of {size[1]:,} points")
-        print(table.to_string(float_format="{:,.2f}".format, na_rep=""), flush=True)
-    print("\nReading a clean CSV", reading(5000, 1000), reading(1, 5_000_000), sep="\n")
-
-
-if __name__ == "__main__":
-    main()
+        results.table("{}_series_of_{}".format(*size), table.rename_axis("job"))
+    results.table("reading", pd.DataFrame(reading(*size) for size in config.files))

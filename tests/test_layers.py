@@ -11,7 +11,7 @@ LAYERS = [
     {"kernels", "kalman"},
     {"series", "conjugate", "running", "synthetic"},
     {"blocks", "hierarchy"},
-    {"inference"},
+    {"inference", "nested", "sequential", "likelihoods"},
     {"verbs"},
     {"edges", "__init__", "__main__"},
 ]

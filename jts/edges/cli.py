@@ -151,6 +151,34 @@ def reconcile(
     )
 
 
+@app.command
+def run(
+    config: Path,
+    /,
+    *,
+    out: Path | None = None,
+    device: Literal["cpu", "gpu", "tpu"] | None = None,
+    precision: Literal["float32", "float64"] | None = None,
+    seed: int | None = None,
+    changes: Annotated[list[str] | None, Parameter(name="--set")] = None,
+) -> None:
+    """Run the forecast, backtest or experiment that a config describes.
+
+    Args:
+        config: A TOML file.
+        out: The new folder for the results. By default, one in results/ named by the time.
+        device: In the place of the config's.
+        precision: In the place of the config's.
+        seed: In the place of the config's.
+        changes: Change any other key, as in --set horizon=6. It may be repeated.
+    """
+    chosen = {"device": device, "precision": precision, "seed": seed}
+    more = [f"{key}={value}" for key, value in chosen.items() if value is not None]
+    from jts.edges import jobs
+
+    jobs.run(config, [*(changes or ()), *more], out)
+
+
 def _numbers(option: str, text: str) -> list[float]:
     try:
         return [float(part) for part in text.split(",")]

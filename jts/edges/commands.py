@@ -67,14 +67,10 @@ def forecast(
     require_count("seed", seed, most=2**31 - 1, least=0)
     checked_levels(quantiles)
     outputs.check(data)
-    _cache_compilation()
+    cache_compilation()
 
-    if (nesting := fitting["hierarchy"]) is not None and reading["keys"] is None:
-        reading = reading | {"keys": formula.key_columns(nesting)}
-    series = jts.read(data, **reading)
-    if nesting is not None:
-        fitting = fitting | {"hierarchy": jts.Hierarchy.from_keys(series, nesting)}
-        draws_for(horizon, draws, fitting["hierarchy"])
+    series, fitting = inputs(data, reading, fitting)
+    draws_for(horizon, draws, fitting["hierarchy"])
     fit = jts.fit(series, **fitting)
     if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
         log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
@@ -85,6 +81,18 @@ def forecast(
     if outputs.plot:
         jts.plot(result, outputs.plot)
     outputs.finish(frame)
+
+
+def inputs(
+    data: Path, reading: dict[str, Any], fitting: dict[str, Any]
+) -> tuple[jts.TimeSeries, dict[str, Any]]:
+    """The series, and `fitting` with its hierarchy built. A formula also names the key columns."""
+    if (nesting := fitting["hierarchy"]) is None:
+        return jts.read(data, **reading), fitting
+    if reading["keys"] is None:
+        reading = reading | {"keys": formula.key_columns(nesting)}
+    series = jts.read(data, **reading)
+    return series, fitting | {"hierarchy": jts.Hierarchy.from_keys(series, nesting)}
 
 
 def reconcile(
@@ -100,7 +108,7 @@ def reconcile(
 ) -> None:
     checked_levels(quantiles)
     (outputs := Outputs(out)).check(data, residuals)
-    _cache_compilation()
+    cache_compilation()
 
     reading = reading_options(reading, hierarchy)
     base = jts.read(data, **reading)
@@ -118,7 +126,7 @@ def reconcile(
     outputs.finish(result.to_frame(quantiles))
 
 
-def _cache_compilation() -> None:
+def cache_compilation() -> None:
     """Keep compiled kernels between runs, which is most of the time that a small job takes."""
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if jax.config.values["jax_compilation_cache_dir"] is None:

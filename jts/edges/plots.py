@@ -1,4 +1,4 @@
-"""Fan charts."""
+"""Fan charts, and the scores of a backtest."""
 
 import io
 import math
@@ -19,6 +19,7 @@ from jts.reporting import printable
 from jts.series import layout
 from jts.series.labels import Key
 from jts.series.timeseries import TimeSeries
+from jts.verbs.backtest import Backtest
 from jts.verbs.forecast import Forecast
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -129,3 +130,25 @@ def _fan(
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
     axes.tick_params(labelsize=8)
+
+
+def plot_backtest(result: Backtest) -> Figure:
+    """Error beside the seasonal naive forecast's, and coverage, by step."""
+    scores = result.scores("step").sort_index()
+    figure = Chart(figsize=(9, 3.6), dpi=110, layout="constrained")
+    errors, coverage = figure.subplots(1, 2)
+    errors.plot(scores["MASE"], ".-", color=FAN, label="jts")
+    errors.plot(scores["naive MASE"], ".-", color=INK, label="seasonal naive")
+    errors.set(title="MASE", ylim=(0, None))
+    for share, colour in ((80, FAN), (95, INK)):
+        coverage.plot(
+            100 * scores[f"cover {share}"], ".-", color=colour, label=f"{share}% interval"
+        )
+        coverage.axhline(share, color=colour, linewidth=0.8, linestyle=":")
+    coverage.set(title="Values inside the interval, %", ylim=(0, 102))
+    for axes in (errors, coverage):
+        axes.set_xlabel("steps ahead")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
+    return figure

@@ -48,6 +48,14 @@ def solve(factor: Float[Array, "d d"], right: Float[Array, "d m"]) -> Float[Arra
     return whiten(factor.T[::-1, ::-1], whiten(factor, right)[::-1])[::-1]
 
 
+def factors(covariance: Float[Array, "d d"]) -> tuple[Float[Array, "d d"], Float[Array, "d d"]]:
+    """A root and its inverse, once the diagonal has been raised just enough for there to be one."""
+    size, limits = len(covariance), jnp.finfo(covariance.dtype)
+    ridge = 32 * size * limits.eps * jnp.diag(covariance) + limits.eps**2
+    factor = root(covariance + jnp.diag(ridge))
+    return factor, whiten(factor, jnp.eye(size, dtype=factor.dtype))
+
+
 def log_determinant(factor: Float[Array, "d d"]) -> Float[Array, ""]:
     """Of factor·factorᵀ."""
     return 2 * jnp.sum(jnp.log(jnp.diag(factor)))

@@ -1,13 +1,16 @@
-"""Double precision for eager calls, without touching JAX's global configuration."""
+"""The precision of eager calls, double by default, which leaves JAX's global settings alone."""
 
 import contextlib
+import contextvars
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+
+from jts.errors import InputError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -15,13 +18,37 @@ R = TypeVar("R")
 
 # Batched LAPACK calls from two threads at once can deadlock in XLA's CPU thread pool.
 _ONE_AT_A_TIME = threading.RLock()
+_DOUBLE = contextvars.ContextVar("double", default=True)
 
 
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
-    """Run JAX code now and in float64, on this thread only, even inside a caller's trace."""
-    with _ONE_AT_A_TIME, jax.core.eval_context(), jax.enable_x64(True):
+    """Run JAX code now and in full precision, on this thread only, even inside a caller's trace."""
+    with _ONE_AT_A_TIME, jax.core.eval_context(), jax.enable_x64(_DOUBLE.get()):
         yield
+
+
+@contextlib.contextmanager
+def in_precision(name: str) -> Iterator[None]:
+    """Within it, eager calls work in "float32" or "float64"."""
+    token = _DOUBLE.set(name == "float64")
+    try:
+        yield
+    finally:
+        _DOUBLE.reset(token)
+
+
+def is_tracing() -> bool:
+    """Whether a caller's transformation is open, as it may be though no argument is traced."""
+    state = jax.core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return state != jax.core.get_opaque_trace_state()
+
+
+def checked_key(key: Any) -> jax.Array:
+    if not isinstance(key, jax.Array) or jax.random.key_data(key).ndim != 1:
+        raise InputError(f"key must be one PRNG key, such as jax.random.key(0), not {key!r}.")
+    return key
 
 
 def is_traced(tree: object) -> bool:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jts.errors import InputError, require_count
 from jts.hierarchy.nodes import Hierarchy
-from jts.kernels.precision import eagerly
+from jts.kernels.precision import checked_key, eagerly
 from jts.reporting import log
 from jts.series import layout
 from jts.series.calendar import Calendar, Step
@@ -170,7 +169,9 @@ def forecast(
     distinct, place = np.unique(lasts, return_inverse=True)
     ticks = calendar.advance(distinct[:, None], np.arange(1, horizon + 1))[place]
     blocks = coherent.blocks if fit.hierarchy else _separate_blocks
-    source = functools.partial(blocks, fit, _checked_key(key), int(horizon), count)
+    source = functools.partial(
+        blocks, fit, checked_key(jax.random.key(0) if key is None else key), int(horizon), count
+    )
     whole = coherent.are_counts(fit)
     return Forecast(fit, fit.series.labels, calendar, ticks, count, source, fit.hierarchy, whole)
 
@@ -219,11 +220,3 @@ def checked_levels(levels: Sequence[float]) -> list[float]:
             f"Quantiles must differ and lie between 0 and 1, as 0.1 does; not {checked}."
         )
     return checked
-
-
-def _checked_key(key: Any) -> PRNGKeyArray:
-    if key is None:
-        return jax.random.key(0)
-    if not isinstance(key, jax.Array) or jax.random.key_data(key).ndim != 1:
-        raise InputError(f"key must be one PRNG key, such as jax.random.key(0), not {key!r}.")
-    return key

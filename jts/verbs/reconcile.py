@@ -225,7 +225,9 @@ def _of_lists(
     given = zip(
         stacked(forecasts, first), stacked(errors, first), stacked(residuals, None), strict=True
     )
-    means, spreads, converged, _ = zip(*(solve(nodes, *variable) for variable in given), strict=True)
+    means, spreads, converged, _ = zip(
+        *(solve(nodes, *variable) for variable in given), strict=True
+    )
 
     def unstacked(tables: Sequence) -> list[TimeSeries] | None:
         if tables[0] is None:

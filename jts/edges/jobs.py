@@ -1,0 +1,132 @@
+"""`jts run`: the jobs that a config can name."""
+
+import importlib
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+from pydantic import Field
+
+import jts
+from jts.edges import commands, configs
+from jts.edges.configs import Config, Count, Place, Section
+from jts.edges.results import Results, collecting
+from jts.errors import InputError
+from jts.hierarchy.methods import Method
+from jts.kernels.precision import in_precision
+from jts.reporting import listing, log
+from jts.verbs.forecast import QUANTILES, checked_levels, draws_for
+
+# Other jobs are modules in this folder of the working directory, each with a `Config` and a `run`.
+EXPERIMENTS = Path("experiments")
+
+
+class _Fitting(Section):
+    season: float | list[float] | None = None
+    allow_negative: bool = False
+    hierarchy: str | None = None
+    reconcile: Method | None = None
+    ended: Count | list[str | list[str]] | None = None
+
+
+class _Forecasting(_Fitting, Config):
+    data: Place
+    horizon: Count
+    draws: Count | None = None
+    reading: configs.Reading = configs.Reading()  # type: ignore[valid-type]
+    precision: Literal["float64"] = "float64"
+
+    def inputs(self) -> tuple[jts.TimeSeries, dict[str, Any]]:
+        """The series, and the options to fit them with."""
+        fitting = {name: getattr(self, name) for name in _Fitting.model_fields}
+        if isinstance(self.ended, list):
+            fitting["ended"] = [key if isinstance(key, str) else tuple(key) for key in self.ended]
+        draws_for(self.horizon, self.draws)
+        return commands.inputs(self.data, vars(self.reading), fitting)
+
+
+class ForecastConfig(_Forecasting):
+    quantiles: list[float] = Field(list(QUANTILES))
+    per: Count | str | None = None
+
+
+class BacktestConfig(_Forecasting):
+    folds: Count = 4
+    spacing: Count | None = None
+
+
+def forecast(config: ForecastConfig, results: Results) -> None:
+    checked_levels(config.quantiles)
+    series, fitting = config.inputs()
+    fit = jts.fit(series, **fitting)
+    result = jts.forecast(fit, config.horizon, jax.random.key(config.seed), config.draws)
+    totals = result if config.per is None else result.per(config.per)
+    results.table("forecast", totals.to_frame(config.quantiles))
+    jts.write(fit.summary(), results.folder / "summary.csv")
+    jts.plot(result, results.folder / "forecast.png")
+
+
+def backtest(config: BacktestConfig, results: Results) -> None:
+    from jts.edges.plots import plot_backtest
+
+    series, fitting = config.inputs()
+    options: Any = {
+        "spacing": config.spacing,
+        "key": jax.random.key(config.seed),
+        "draws": config.draws,
+    }
+    result = jts.backtest(series, config.horizon, config.folds, **options, **fitting)
+    results.table("scores", result.scores())
+    for grouping in ("level", "step"):
+        results.table(f"by_{grouping}", result.scores(grouping))
+    jts.write(result.scores("series"), results.folder / "by_series.csv")
+    results.figure("backtest", plot_backtest(result))
+
+
+JOBS: dict[str, tuple[type[Config], Callable]] = {
+    "forecast": (ForecastConfig, forecast),
+    "backtest": (BacktestConfig, backtest),
+}
+
+
+def run(path: Path, changes: list[str], out: Path | None) -> None:
+    keys = configs.load(path, changes)
+    kind, work = _job(keys.get("job"), path)
+    config = configs.checked(kind, keys, path)
+    try:
+        device = jax.devices(config.device)[0]
+    except RuntimeError:
+        raise InputError(
+            f"JAX finds no {config.device.upper()} here. Install its build for that device, or pass"
+            " --device cpu."
+        ) from None
+    commands.cache_compilation()
+    folder = out or Path("results", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}")
+    with (
+        collecting(folder, config, device.device_kind) as results,
+        jax.default_device(device),
+        jax.enable_x64(config.precision == "float64"),
+        in_precision(config.precision),
+    ):
+        work(config, results)
+    log.info("Wrote %s.", folder)
+
+
+def _job(name: Any, path: Path) -> tuple[type[Config], Callable]:
+    if isinstance(name, str) and name in JOBS:
+        return JOBS[name]
+    if isinstance(name, str) and name.isidentifier() and (EXPERIMENTS / f"{name}.py").is_file():
+        sys.path.insert(0, str(EXPERIMENTS.resolve()))
+        try:
+            module = importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            raise InputError(f"{name} needs {error.name}: see jts's extra `experiments`.") from None
+        if hasattr(module, "Config") and hasattr(module, "run"):
+            return module.Config, module.run
+    raise InputError(
+        f"{path}: job {'is missing' if name is None else f'cannot be {name!r}'}. The jobs are"
+        f" {listing(JOBS)}, and the experiments in the working directory's folder {EXPERIMENTS}."
+    )

@@ -1,0 +1,24 @@
+"""Draws for ArviZ."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def to_arviz(draws: Any, statistics: dict[str, Any], attributes: dict[str, Any]) -> Any:
+    """Each leaf of `draws` and `statistics` begins with the axes chain and draw."""
+    try:
+        import arviz
+    except ImportError:
+        raise ImportError("This needs ArviZ: install jts with its extra `arviz`.") from None
+
+    posterior = {
+        jax.tree_util.keystr(path, simple=True, separator="_") or "theta": np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(draws)
+    }
+    groups: Any = {"posterior": posterior, "sample_stats": statistics}
+    # ArviZ 1.0, which needs Python 3.12, takes the groups as one argument.
+    result = arviz.from_dict(**groups) if arviz.__version__ < "1" else arviz.from_dict(groups)
+    result["posterior"].attrs.update(attributes)
+    return result

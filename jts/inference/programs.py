@@ -1,0 +1,160 @@
+"""A NumPyro model as a function of the unit cube.
+
+A prior with quantiles is taken through them. Any other continuous one is reached from a wide
+reference distribution, and the ratio of the two densities joins the likelihood. Either way the
+evidence and the posterior are the model's own.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax.scipy.special import ndtri
+from jaxtyping import Array
+from numpyro import handlers
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+from numpyro.primitives import Messenger
+
+from jts.errors import InputError
+from jts.inference.problems import Problem
+from jts.reporting import listing
+
+# NumPyro's other quantile functions are missing, or need TensorFlow Probability.
+WITH_QUANTILES = (
+    dist.Cauchy,
+    dist.Exponential,
+    dist.Gumbel,
+    dist.HalfCauchy,
+    dist.HalfNormal,
+    dist.Laplace,
+    dist.Logistic,
+    dist.Normal,
+    dist.Uniform,
+)
+Take = Callable[[tuple[int, ...]], Array]
+
+
+class Program(Problem):
+    model: Callable[..., Any]
+    args: tuple
+    kwargs: dict[str, Any]
+    periodic: tuple[bool, ...] = eqx.field(static=True)
+
+    @staticmethod
+    def of(model: Callable, args: tuple, kwargs: dict, periodic: Collection) -> "Program":
+        filler = _Filler(model, None)
+        jax.eval_shape(lambda: filler(*args, **kwargs) is None)
+        if not filler.owners:
+            raise InputError(
+                "The NumPyro model samples no parameter. For a plain log likelihood, also give a"
+                " prior transform and ndim."
+            )
+        if unknown := set(periodic) - set(filler.owners):
+            raise InputError(f"periodic names {listing(unknown)}, which the model does not sample.")
+        wraps = tuple(name in periodic or name in filler.circular for name in filler.owners)
+        return Program(model=model, args=args, kwargs=kwargs, periodic=wraps)
+
+    def parameters(self, point: Array) -> dict[str, Array]:
+        return {
+            name: site["value"]
+            for name, site in self._run(point)[0].items()
+            if site["type"] == "deterministic" or site.get("is_observed") is False
+        }
+
+    def log_likelihood(self, point: Array) -> Array:
+        sites, total = self._run(point)
+        for site in sites.values():
+            if site["type"] == "sample" and site["is_observed"]:
+                terms = site["fn"].log_prob(site["value"])
+                total += jnp.sum(terms if site["scale"] is None else site["scale"] * terms)
+        return jnp.asarray(total)
+
+    def _run(self, point: Array) -> tuple[dict[str, Any], Any]:
+        filler = _Filler(self.model, point)
+        return handlers.trace(filler).get_trace(*self.args, **self.kwargs), filler.log_ratio
+
+
+class _Filler(Messenger):
+    """Gives each latent site its value from the next axes of a point. With none, it counts them."""
+
+    def __init__(self, model: Callable, point: Array | None) -> None:
+        super().__init__(model)
+        self.point = point
+        self.owners: list[str] = []
+        self.circular: set[str] = set()
+        self.log_ratio: Any = 0.0
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        name = site.get("name", "")
+        if site["type"] == "control_flow" or (
+            site["type"] == "plate" and site["args"][1] not in (None, site["args"][0])
+        ):
+            raise InputError(
+                "A model with NumPyro's scan, cond or subsampling cannot be nested-sampled."
+            )
+        if site["type"] != "sample" or site["value"] is not None:
+            return
+
+        def take(shape: tuple[int, ...]) -> Array:
+            start = len(self.owners)
+            self.owners += [name] * math.prod(shape)
+            if self.point is None:
+                return jnp.full(shape, 0.5)
+            return self.point[start : len(self.owners)].reshape(shape)
+
+        prior = site["fn"]
+        if _is_circular(prior):
+            self.circular.add(name)
+        site["value"], log_ratio = _value(
+            name, prior, prior.shape(site["kwargs"].get("sample_shape", ())), take
+        )
+        self.log_ratio += jnp.sum(log_ratio)
+        if site["scale"] is not None:
+            self.log_ratio += jnp.sum((site["scale"] - 1) * prior.log_prob(site["value"]))
+
+
+def _value(name: str, prior: Any, shape: tuple[int, ...], take: Take) -> tuple[Array, Any]:
+    """A value of `shape`, and the log of its prior density over that with which it was drawn."""
+    if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
+        return _value(name, prior.base_dist, shape, take)
+    if type(prior) in WITH_QUANTILES:
+        return prior.icdf(take(shape)), 0.0
+    if isinstance(prior, dist.MultivariateNormal):
+        return prior.loc + (prior.scale_tril @ ndtri(take(shape))[..., None])[..., 0], 0.0
+    if isinstance(prior, dist.TransformedDistribution):
+        inner = shape
+        for transform in reversed(prior.transforms):
+            inner = transform.inverse_shape(inner)
+        value, log_ratio = _value(name, prior.base_dist, inner, take)
+        for transform in prior.transforms:
+            value = transform(value)
+        return value, log_ratio
+    if prior.has_enumerate_support:
+        options = prior.enumerate_support(expand=False).ravel()
+        chances = jnp.exp(prior.log_prob(options.reshape(-1, *[1] * len(shape))))
+        return options[jnp.sum(jnp.cumsum(chances, axis=0)[:-1] < take(shape)[None], axis=0)], 0.0
+    if prior.support.is_discrete:
+        raise InputError(f"{name} takes endlessly many whole values. Sum it out of the model.")
+    if _is_circular(prior):
+        value = jnp.pi * (2 * take(shape) - 1)
+        return value, prior.log_prob(value) + math.log(2 * math.pi)
+    bijection = biject_to(prior.support)
+    scores = ndtri(take(bijection.inverse_shape(shape)))
+    free = jnp.sinh(2 * scores)
+    value = bijection(free)
+    log_reference = dist.Normal().log_prob(scores) - jnp.log(2 * jnp.cosh(2 * scores))
+    log_density = prior.log_prob(value) + bijection.log_abs_det_jacobian(free, value)
+    # Far out in the reference's tails, values overflow. The prior has no mass there.
+    log_ratio = jnp.sum(log_density) - jnp.sum(log_reference)
+    usable = jnp.isfinite(log_ratio)
+    return jnp.where(usable, value, bijection(0 * free)), jnp.where(usable, log_ratio, -jnp.inf)
+
+
+def _is_circular(prior: Any) -> bool:
+    support = prior.support
+    return getattr(support, "base_constraint", support) is constraints.circular
