@@ -1,7 +1,8 @@
-"""ARIMA and a small LSTM. Each is trained on a stream's start, and then forecasts one step ahead."""
+"""ARIMA and a small LSTM, trained on the first `train` values to forecast one step ahead."""
 
 import itertools
 import warnings
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,18 @@ import numpy as np
 import optax
 from statsmodels.tsa.arima.model import ARIMA
 
-EPOCHS = 1500
+EPOCHS = 1000
 
 
-def arima(y: np.ndarray, train: int) -> tuple[np.ndarray, np.ndarray]:
+def retrained(forecast: Callable[[int], np.ndarray], train: int) -> np.ndarray:
+    """The forecasts of a model that is trained anew whenever the history has doubled."""
+    found = forecast(train)
+    while (train := 2 * train) < len(found):
+        found[train:] = forecast(train)[train:]
+    return found
+
+
+def arima(y: np.ndarray, train: int) -> np.ndarray:
     """Predictions and 80% intervals, of the order up to (3, 1, 2) that has the least AIC."""
     # Many orders do not converge, and lose by their AIC.
     with warnings.catch_warnings(action="ignore"):
@@ -21,18 +30,23 @@ def arima(y: np.ndarray, train: int) -> tuple[np.ndarray, np.ndarray]:
             for order in itertools.product(range(4), range(2), range(3))
         ]
         predicted = min(fits, key=lambda fit: fit.aic).apply(y).get_prediction()
-        return predicted.predicted_mean, predicted.conf_int(alpha=0.2)
+        return np.column_stack([predicted.predicted_mean, predicted.conf_int(alpha=0.2)])
 
 
 def lstm(
     key: jax.Array, y: np.ndarray, x: np.ndarray | None, train: int, window: int, hidden: int
 ) -> np.ndarray:
-    """From the last `window` values, with each step's covariates. The last fifth stops training."""
-    inputs = np.column_stack([np.append(y[0], y[:-1]), *(() if x is None else x.T)])
+    """From the last `window` values and covariates. Every fifth value is held out to stop training.
+
+    With no covariates it learns the change from the last value, which is far easier.
+    """
+    last = np.append(y[0], y[:-1])
+    base, y = (last, y - last) if x is None else (0, y)
+    inputs = np.column_stack([last, np.diff(last, prepend=last[0]), *(() if x is None else x.T)])
     inputs = (inputs - inputs[:train].mean(axis=0)) / inputs[:train].std(axis=0)
     places = np.maximum(np.arange(len(y))[None] - np.arange(window)[::-1, None], 0)
     windows, centre, scale = jnp.asarray(inputs[places]), y[:train].mean(), y[:train].std()
-    targets, split = (y[:train] - centre) / scale, train * 4 // 5
+    targets, held = (y[:train] - centre) / scale, np.arange(train) % 5 == 4
     first, second = jax.random.split(key)
     weights = {
         "gates": jax.random.normal(first, (inputs.shape[1] + hidden, 4 * hidden)) / hidden**0.5,
@@ -54,7 +68,7 @@ def lstm(
 
     def losses(weights: dict) -> tuple[jax.Array, jax.Array]:
         squares = (predict(weights, windows[:, :train]) - targets) ** 2
-        return squares[:split].mean(), squares[split:].mean()
+        return squares[~held].mean(), squares[held].mean()
 
     optimiser = optax.adam(0.01)
 
@@ -65,4 +79,4 @@ def lstm(
 
     tried, held_out = jax.lax.scan(epoch, (weights, optimiser.init(weights)), length=EPOCHS)[1]
     best = jax.tree.map(lambda leaf: leaf[jnp.argmin(held_out)], tried)
-    return centre + scale * np.asarray(predict(best, windows))
+    return base + centre + scale * np.asarray(predict(best, windows))

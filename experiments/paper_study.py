@@ -1,5 +1,6 @@
 """One of the paper's three studies. Every method forecasts one step ahead, on the same steps."""
 
+import functools
 import json
 import subprocess
 import time
@@ -30,7 +31,7 @@ class Config(configs.Config):
     process: Literal["mackey_glass", "radial_velocity", "bus_dwell"]
     variants: list[float]
     length: configs.Count = 1000
-    # Steps that ARIMA and the LSTM learn from, and that are not scored.
+    # Steps that ARIMA and the LSTM first learn from, and that are not scored.
     train: configs.Count = 100
     forgetting: float = 1.0
     methods: list[Literal["Nested", "MH", "HMC", "NUTS", "Marginals"]] = pydantic.Field(
@@ -116,10 +117,18 @@ def forecasters(config: Config, process: Process) -> Iterator[tuple[str, Any, Ca
 
         def network(stream: paper.Stream, window: int = window) -> tuple:
             x = stream.x if config.process == "bus_dwell" else None
-            return baselines.lstm(key, stream.y, x, config.train, window, process.hidden), None, {}
+            train = functools.partial(
+                baselines.lstm, key, stream.y, x, window=window, hidden=process.hidden
+            )
+            return baselines.retrained(train, config.train), None, {}
 
         yield "LSTM", window, network
-    yield "ARIMA", None, lambda stream: (*baselines.arima(stream.y, config.train), {})
+
+    def arima(stream: paper.Stream) -> tuple:
+        found = baselines.retrained(functools.partial(baselines.arima, stream.y), config.train)
+        return found[:, 0], found[:, 1:], {}
+
+    yield "ARIMA", None, arima
     yield "Last value", None, lambda stream: (np.append(np.nan, stream.y[:-1]), None, {})
 
 

@@ -20,12 +20,15 @@ WITH_CODE = [page for page, text in PAGES.items() if "```python" in text]
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
     names = {"__name__": __name__}
     for code in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
         exec(compile(code, page.name, "exec"), names)
-    for command in re.findall(r"^jts (?:forecast|reconcile) .*", PAGES[page], re.MULTILINE):
+    for command in re.findall(
+        r"^jts (?:forecast |reconcile |run configs/forecast\.).*", PAGES[page], re.MULTILINE
+    ):
         assert subprocess.call([sys.executable, "-m", *shlex.split(command)]) == 0
 
 

@@ -45,7 +45,7 @@ class _Forecasting(_Fitting, Config):
         if isinstance(self.ended, list):
             fitting["ended"] = [key if isinstance(key, str) else tuple(key) for key in self.ended]
         draws_for(self.horizon, self.draws)
-        return commands.inputs(self.data, vars(self.reading), fitting)
+        return commands.inputs(self.data, dict(vars(self.reading)), fitting)
 
 
 class ForecastConfig(_Forecasting):

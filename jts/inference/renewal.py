@@ -114,7 +114,7 @@ class HMC(_Markov):
     """Hamiltonian Monte Carlo, with 8 leapfrog steps."""
 
     name: ClassVar[str] = "hmc"
-    chains: int = 32
+    chains: int = 128
     warmup: int = 50
     thinning: int = 2
 
