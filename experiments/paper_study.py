@@ -26,6 +26,15 @@ from jts.reporting import log
 # A dwell time counts as well forecast within this many seconds.
 NEAR_SECONDS = 5
 
+# Gradients of these models are dear, so the Hamiltonian methods get fewer chains than by default.
+METHODS = {
+    "Nested": sequential.Nested(),
+    "MH": sequential.MH(),
+    "HMC": sequential.HMC(chains=32, thinning=1),
+    "NUTS": sequential.NUTS(chains=32, thinning=1),
+    "Marginals": sequential.Marginals(),
+}
+
 
 class Config(configs.Config):
     process: Literal["mackey_glass", "radial_velocity", "bus_dwell"]
@@ -99,7 +108,7 @@ def forecasters(config: Config, process: Process) -> Iterator[tuple[str, Any, Ca
                 transform,
                 len(low),
                 periodic=process.periodic,
-                method=getattr(sequential, name)(),
+                method=METHODS[name],
                 forgetting=config.forgetting,
                 particles=particles,
             )

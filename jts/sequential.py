@@ -197,12 +197,13 @@ def _require_like(state: State, given: tuple, leading: int) -> None:
         raise InputError(f"The state was started for (y, x) of shapes {expected}, not {found}.")
     for ring, leaf in zip(*map(jax.tree.leaves, (rings, given)), strict=True):
         if leaf.dtype.kind == "f" != ring.dtype.kind:
-            raise InputError("The state was started with whole covariates. Start it with floats.")
+            raise InputError("The state was started with whole numbers. Start it with floats.")
 
 
 def _reported(before: State, result: tuple[State, Any]) -> tuple[State, Any]:
     if not is_tracing() and (failures := result[0].failures - before.failures):
         log.warning(
-            "%d observations were impossible or their full update failed: see `failed`.", failures
+            "At %d steps the observation was unexplained, or the posterior in doubt: see `failed`.",
+            failures,
         )
     return result

@@ -16,7 +16,7 @@ from jts.inference.problems import Problem, parameters_of
 from jts.kernels.nested import compression
 from jts.kernels.nested.bridge import bridge
 from jts.kernels.nested.compression import State
-from jts.kernels.nested.cube import resampled
+from jts.kernels.nested.cube import at_edge, resampled
 
 # Past this error, the bridge rests on too few points to be believed.
 WIDEST_BRIDGE = 0.25
@@ -68,6 +68,7 @@ class Status(enum.IntEnum):
     NO_LIKELIHOOD = 2
     UNMIXED = 3
     UNSHARPENED = 4
+    AT_EDGE = 5
 
 
 MESSAGES = {
@@ -75,6 +76,8 @@ MESSAGES = {
     Status.UNFINISHED: "The run reached max_passes before it converged, so evidence may be missing."
     " Continue it with resume=, and check that the likelihood is bounded.",
     Status.NO_LIKELIHOOD: "No point had a finite likelihood. Check it, or narrow the prior.",
+    Status.AT_EDGE: "The posterior lies further out in the prior's tail than floating point can"
+    " follow, so the result is wrong. Widen or move the prior.",
     Status.UNMIXED: "Many walks reached max_steps before they had mixed, so the evidence may be off"
     " by more than its error. Raise max_steps, or reparameterise.",
     Status.UNSHARPENED: "The bridge could not confirm the evidence, which is nested sampling's own."
@@ -166,6 +169,7 @@ def conclude(state: State, problem: Problem, settings: Settings) -> Result:
     troubles = {
         Status.NO_LIKELIHOOD: jnp.isneginf(nested),
         Status.UNFINISHED: ~compression.is_done(state, settings.remaining),
+        Status.AT_EDGE: at_edge(found.points.cube, weights),
         Status.UNMIXED: (state.unmixed > UNMIXED_SHARE * state.passes)
         & ~(trusted & (found.error < 4 * settings.error)),
         Status.UNSHARPENED: ~trusted,

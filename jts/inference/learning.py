@@ -11,14 +11,16 @@ from jax.nn import logsumexp, softmax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jts.inference.problems import Problem, parameters_of
-from jts.inference.renewal import Method
-from jts.kernels.nested.cube import inside, resampled
+from jts.inference.renewal import Method, Nested
+from jts.kernels.nested.cube import at_edge, inside, resampled
 
 # Observations are scored in chunks of this many, so that a short history costs little.
 CHUNK = 32
 # A surprise is let in over at most this many stages, each the largest of these shares of the rest.
 MOST_STAGES = 40
 SHARES = 0.7 ** np.arange(48)
+# With particles worth less than this share, they cannot tell an observation's density.
+SURPRISE = 0.02
 # Draws from which a median is found, where a distribution has no quantiles.
 MEDIAN_DRAWS = 31
 
@@ -96,16 +98,20 @@ def start(model: Model, key: PRNGKeyArray, y: Any, x: Any, particles: int, windo
     places, zero = -(-window // CHUNK) * CHUNK, jnp.zeros((), jnp.int32)
 
     def ring(example: Any) -> Array:
-        return jnp.zeros(
-            (places, *jnp.shape(example)), cube.dtype if example is y else jnp.result_type(example)
-        )
+        return jnp.zeros((places, *jnp.shape(example)), jnp.result_type(example))
 
+    if reweighted := getattr(model.prior, "reweighted", False):
+        cube = (
+            Nested()
+            .renew(own, model.prior.log_likelihood, model.prior.periodic, cube, cube[:, 0])
+            .cube
+        )
     logs = jax.vmap(model.prior.log_likelihood)(cube).astype(cube.dtype)
     history = History(ring(y), jax.tree.map(ring, x), jnp.zeros(places, cube.dtype))
     parameters = parameters_of(model.prior, cube)
     counts = zero + window, zero, jnp.zeros((), cube.dtype), zero, zero
     return State(
-        jax.random.key_data(later), cube, parameters, logs, jnp.zeros_like(logs), history, *counts
+        jax.random.key_data(later), cube, parameters, logs, logs * reweighted, history, *counts
     )
 
 
@@ -136,7 +142,11 @@ def update(model: Model, state: State, y: Any, x: Any) -> tuple[State, Step]:
     aged = _remembering(model, state, y, x, known)
     intake = _Intake.of(model, aged, known)
     size = jnp.nan_to_num(intake.admitting(intake.left).state.effective_size)
-    due = size < model.threshold * len(state.cube) if model.method.exact else known
+    # Unlearning may widen the posterior past the particles, which their weights cannot show.
+    overdue = (
+        known & (aged.seen > state.window) & (aged.seen % jnp.maximum(state.window // 2, 1) == 0)
+    )
+    due = (size < model.threshold * len(state.cube)) | overdue if model.method.exact else known
     # A loop and not a branch, so that under `vmap` no stream renews unless one of them must.
     intake = jax.lax.while_loop(
         lambda each: each.due, lambda each: _stage(model, each), intake._replace(due=due)
@@ -144,13 +154,13 @@ def update(model: Model, state: State, y: Any, x: Any) -> tuple[State, Step]:
     intake = intake.admitting(intake.left)
     learned = intake.state._replace(parameters=parameters_of(model.prior, intake.state.cube))
 
-    # An observation that no parameters explain is left out.
+    # An observation that cannot be explained is left out.
     explained = jnp.isfinite(learned.weights).all()
     result = jax.tree.map(lambda new, old: jnp.where(explained, new, old), learned, state)
     whole = (model.forgetting == 1) & (result.seen <= state.window) & explained
     log_predictive = jnp.where(explained, intake.log_predictive, -jnp.inf)
     running = state.log_evidence + jnp.where(explained, log_predictive, 0)
-    failed = ~(intake.sound & explained)
+    failed = ~(intake.sound & explained) | at_edge(result.cube, result.weights)
     result = result._replace(
         key=jax.random.key_data(_key(state, 1)),
         log_evidence=jnp.where(whole & ~jnp.isnan(intake.evidence), intake.evidence, running),
@@ -217,7 +227,8 @@ class _Intake(NamedTuple):
         return self._replace(
             state=state._replace(log_likelihoods=state.log_likelihoods + gains, history=history),
             left=self.left - share,
-            log_predictive=self.log_predictive + logsumexp(gains, b=state.weights),
+            log_predictive=self.log_predictive
+            + jnp.where(share > 0, logsumexp(gains, b=state.weights), 0),
         )
 
 
@@ -232,6 +243,10 @@ def _stage(model: Model, intake: _Intake) -> _Intake:
             intake.stages < MOST_STAGES
         )
         share = shares[jnp.argmax(bearable)]
+    elif method.exact:
+        # The density of a surprise is the ratio of the evidence with it to that without.
+        told = intake.admitting(share).state.effective_size >= SURPRISE * len(intake.newest)
+        share *= told | (intake.stages > 0)
     intake = intake.admitting(share)
     state = intake.state
 
@@ -248,6 +263,9 @@ def _stage(model: Model, intake: _Intake) -> _Intake:
     return intake._replace(
         state=state,
         newest=_newest(model, state, intake.known),
+        log_predictive=jnp.where(
+            jnp.isnan(intake.evidence), intake.log_predictive, found.log_evidence - intake.evidence
+        ),
         evidence=found.log_evidence,
         stages=intake.stages + 1,
         due=intake.left > 0,
@@ -267,6 +285,8 @@ def _log_likelihood(model: Model, state: State, point: Array) -> Array:
         terms = jax.vmap(model.log_density, (None, 0, 0))(point, chunk.y, chunk.x)
         return jnp.sum(jnp.where(chunk.weights > 0, terms, 0) * chunk.weights)
 
+    # Otherwise a gradient would store its intermediates for every chunk, the empty ones too.
+    @jax.checkpoint
     def add(total: Array, chunk: History) -> tuple[Array, None]:
         return total + jax.lax.cond(
             chunk.weights.any(), score, lambda _: jnp.zeros_like(total), chunk

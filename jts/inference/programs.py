@@ -44,6 +44,7 @@ class Program(Problem):
     args: tuple
     kwargs: dict[str, Any]
     periodic: tuple[bool, ...] = eqx.field(static=True)
+    reweighted: bool = eqx.field(static=True)  # some prior is reached from a reference
 
     @staticmethod
     def of(model: Callable, args: tuple, kwargs: dict, periodic: Collection) -> "Program":
@@ -57,7 +58,9 @@ class Program(Problem):
         if unknown := set(periodic) - set(filler.owners):
             raise InputError(f"periodic names {listing(unknown)}, which the model does not sample.")
         wraps = tuple(name in periodic or name in filler.circular for name in filler.owners)
-        return Program(model=model, args=args, kwargs=kwargs, periodic=wraps)
+        return Program(
+            model=model, args=args, kwargs=kwargs, periodic=wraps, reweighted=filler.reweighted
+        )
 
     def parameters(self, point: Array) -> dict[str, Array]:
         return {
@@ -70,7 +73,7 @@ class Program(Problem):
         sites, total = self._run(point)
         for site in sites.values():
             if site["type"] == "sample" and site["is_observed"]:
-                terms = site["fn"].log_prob(site["value"])
+                terms = site["fn"].log_prob(jnp.asarray(site["value"]))
                 total += jnp.sum(terms if site["scale"] is None else site["scale"] * terms)
         return jnp.asarray(total)
 
@@ -88,6 +91,7 @@ class _Filler(Messenger):
         self.owners: list[str] = []
         self.circular: set[str] = set()
         self.log_ratio: Any = 0.0
+        self.reweighted = False
 
     def process_message(self, site: dict[str, Any]) -> None:
         name = site.get("name", "")
@@ -114,6 +118,7 @@ class _Filler(Messenger):
             name, prior, prior.shape(site["kwargs"].get("sample_shape", ())), take
         )
         self.log_ratio += jnp.sum(log_ratio)
+        self.reweighted |= not isinstance(log_ratio, float)
         if site["scale"] is not None:
             self.log_ratio += jnp.sum((site["scale"] - 1) * prior.log_prob(site["value"]))
 
@@ -121,6 +126,9 @@ class _Filler(Messenger):
 def _value(name: str, prior: Any, shape: tuple[int, ...], take: Take) -> tuple[Array, Any]:
     """A value of `shape`, and the log of its prior density over that with which it was drawn."""
     if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
+        return _value(name, prior.base_dist, shape, take)
+    # Masked entries are no part of the model, and any proper prior serves for them.
+    if isinstance(prior, dist.MaskedDistribution) and prior._mask is not False:
         return _value(name, prior.base_dist, shape, take)
     if type(prior) in WITH_QUANTILES:
         return prior.icdf(take(shape)), 0.0
@@ -149,7 +157,7 @@ def _value(name: str, prior: Any, shape: tuple[int, ...], take: Take) -> tuple[A
     value = bijection(free)
     log_reference = dist.Normal().log_prob(scores) - jnp.log(2 * jnp.cosh(2 * scores))
     log_density = prior.log_prob(value) + bijection.log_abs_det_jacobian(free, value)
-    # Far out in the reference's tails, values overflow. The prior has no mass there.
+    # Far out in the reference's tails, values overflow. The prior is cut off there.
     log_ratio = jnp.sum(log_density) - jnp.sum(log_reference)
     usable = jnp.isfinite(log_ratio)
     return jnp.where(usable, value, bijection(0 * free)), jnp.where(usable, log_ratio, -jnp.inf)

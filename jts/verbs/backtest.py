@@ -109,7 +109,7 @@ def _scored(result: Forecast, truth: TimeSeries, origin: Any, lag: int) -> pd.Da
     errors = actual - quantiles
     naive, scale = _seasonal_naive(result.fit.series, lag, horizon)
     kept = truth.keys.notna()
-    levels = [" × ".join(kept.columns[row]) or "total" for row in kept.to_numpy()]
+    levels = [" × ".join(kept.columns[row]) or "total" for row in kept.to_numpy(bool)]
     columns = {
         "level": np.array(levels, object)[:, None],
         "series": np.array([truth.labels.describe(i) for i in range(len(levels))], object)[:, None],

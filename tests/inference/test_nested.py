@@ -196,3 +196,19 @@ def test_bad_input_is_named(arguments, message):
     given = {"key": KEY, "log_likelihood": jnp.sum, "prior_transform": box, "ndim": 2}
     with pytest.raises(jts.InputError, match=message):
         nested.run(**given | arguments)
+
+
+def test_a_posterior_beyond_the_cubes_reach_is_reported():
+    assert nested.run(KEY, normal_means, normal_prior, 2, args=(Y + 26,)).status == Status.AT_EDGE
+
+
+def test_masked_observations_tell_nothing():
+    def model():
+        mean = numpyro.sample("mean", dist.Normal())
+        with numpyro.plate("n", 3):
+            seen = np.array([True, False, True])
+            numpyro.sample("y", dist.Normal(mean), obs=np.array([1.0, 0, 2]), obs_mask=seen)
+
+    assert_close(
+        nested.run(KEY, model), stats.multivariate_normal(cov=1 + np.eye(2)).logpdf([1, 2])
+    )

@@ -122,7 +122,7 @@ def test_an_impossible_observation_is_reported_and_left_out(method, notes):
         method=method,
     )
     state, trace = learner.scan(KEY, [0.5, 7.0, 1.5])
-    assert trace.steps.failed.tolist() == [False, True, False] and "impossible" in notes()
+    assert trace.steps.failed.tolist() == [False, True, False] and "unexplained" in notes()
     assert state.seen == 2 and state.parameters[state.weights > 0].min() > 1.5
 
 
@@ -154,3 +154,28 @@ def test_the_density_estimate_equals_scipys():
 def test_the_generating_family_ranks_first_or_second(law):
     table = jts.likelihoods.rank(law.rvs(5000, random_state=0), tolerance=0.3)
     assert law.dist.name in table.index[:2] and table.score.iloc[0] > 80 > table.score["expon"]
+
+
+def test_a_narrow_prior_with_no_quantiles_and_observations_that_are_categories():
+    counts = np.array([300.0, 100, 50])
+    learner = sequential.Learner(
+        lambda theta, _: dist.Categorical(theta["p"]),
+        {"p": dist.Dirichlet(counts)},
+        method=sequential.MH(),
+    )
+    state, trace = learner.scan(KEY, np.full(30, 2))
+    exact = np.log((50 + np.arange(30)) / (450 + np.arange(30)))
+    np.testing.assert_allclose(trace.steps.log_predictive, exact, atol=0.03)
+    assert not state.failures
+
+
+def test_a_bound_is_learned_from_a_surprise_and_unlearned_with_it():
+    def law(top, _):
+        return dist.Uniform(0, top[0], validate_args=True)
+
+    learner = sequential.Learner(law, lambda u: 10 * u, 1)
+    y = np.r_[np.ones(9), 5, np.ones(14)]
+    state, trace = learner.scan(learner.start(KEY, window=8), y)
+    exact = np.log((5.0**-7 - 1e-7) / 7 / ((1 - 1e-6) / 6))
+    assert trace.steps.log_predictive[9] == pytest.approx(exact, abs=0.15)
+    assert state.weights @ state.parameters[:, 0] == pytest.approx(7 / 6, abs=0.05)

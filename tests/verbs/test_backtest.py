@@ -36,3 +36,8 @@ def test_nothing_after_an_origin_changes_its_forecasts():
     assert result.scores("level").index.tolist() == ["total", "series"]
     with pytest.raises(jts.InputError, match="too few"):
         jts.backtest(jts.TimeSeries.from_array(values), 10)
+
+
+def test_a_lone_series_needs_no_key():
+    result = jts.backtest(jts.TimeSeries.from_array(np.arange(30.0) % 7), 3, folds=1)
+    assert len(result.rows) == 3 and "MASE" in repr(result)

@@ -44,6 +44,13 @@ def inside(cube: Array) -> Array:
     return jnp.clip(cube, limits.tiny, 1 - limits.epsneg)
 
 
+def at_edge(cube: Float[Array, "n d"], weights: Float[Array, " n"]) -> Bool[Array, ""]:
+    """Whether the points pile up at a face, past which floating point cuts the prior's tail off."""
+    limits = jnp.finfo(cube.dtype)
+    near = (cube > 1 - 32 * limits.epsneg) | (cube < 1e6 * limits.tiny)
+    return jnp.sum(weights * near.any(axis=1)) > 0.02
+
+
 class Chart(NamedTuple):
     """Coordinates for the cube: its logits, or where `flat` is true, its own.
 
