@@ -19,6 +19,7 @@ from jts.inference.settings import Bank
 from jts.kernels.precision import eagerly
 from jts.reporting import listing, log
 from jts.series import layout
+from jts.series.labels import Labels
 from jts.series.timeseries import TimeSeries
 from jts.verbs import description
 from jts.verbs.engine import Engine, infer
@@ -29,8 +30,6 @@ AUTOMATIC_BANK = Bank(trust=80.0, foresight=0.5, memory=30.0)
 # A season of the calendar is modelled once the longest series covers it this many times.
 FEWEST_CYCLES = 1.5
 MAX_STATES = 512
-# Enough to estimate a leaf's missing values for the sake of its parents.
-ROUGH = {"candidates": 32, "refine": False, "kept": 4}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -219,19 +218,8 @@ def _fit_nodes(
     log.info("Hierarchy: %s nodes, of which %s are leaves.", f"{size:,}", f"{count:,}")
     nodes = aggregation.aggregate(sums, leaves, labels)
 
-    estimates = leaves.terms
-    if len(gappy := np.flatnonzero(np.isnan(estimates).any(axis=1))):
-        rows = layout.aligned(leaves.values[gappy], leaves.ticks)
-        rough = dataclasses.replace(how, settings=dataclasses.replace(how.settings, **ROUGH))  # type: ignore[arg-type]
-        guesses = (
-            rough.fit(TimeSeries.of(rows, labels.take(size - count + gappy), series.calendar))
-            .fitted()
-            .values
-        )
-        estimates[gappy] = np.where(np.isnan(estimates[gappy]), guesses, estimates[gappy])
-    taught = aggregation.aggregate(
-        sums, leaves, labels, histories.of_parents(sums, leaves, estimates)
-    )
+    parents = histories.of_parents(sums, leaves, _with_gaps_filled(how, leaves, labels))
+    taught = aggregation.aggregate(sums, leaves, labels, parents)
     twins, over = hierarchy.twins, hierarchy.totals(~leaves.ended) == 0
     # Sums are smoother than their leaves, and show trends that a leaf's noise hides.
     pools = np.append(hierarchy.levels, np.full(count, hierarchy.levels.max() + 1))
@@ -252,6 +240,18 @@ def _fit_nodes(
     )
     constants = np.where(over, 0, fitted.constants[twins])
     return Fit(nodes, how.model, status, floors, constants, fitted.engine, hierarchy, reconcile)
+
+
+def _with_gaps_filled(how: _How, leaves: aggregation.Leaves, labels: Labels) -> np.ndarray:
+    """The leaves' terms, with a rough fit's predictions in their gaps."""
+    terms = leaves.terms
+    if len(gappy := np.flatnonzero(np.isnan(terms).any(axis=1))):
+        rough = dataclasses.replace(how.settings, candidates=32, refine=False, kept=4)
+        rows = layout.aligned(leaves.values[gappy], leaves.ticks)
+        series = TimeSeries.of(rows, labels.take(gappy - len(terms)), leaves.calendar)
+        guesses = dataclasses.replace(how, settings=rough).fit(series).fitted().values
+        terms[gappy] = np.where(np.isnan(terms[gappy]), guesses, terms[gappy])
+    return terms
 
 
 def _seasons(series: TimeSeries) -> list[float]:

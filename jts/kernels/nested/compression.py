@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jts.kernels.nested import walks
 from jts.kernels.nested.cube import Chart, Points, Target, evaluate, inside, resampled
+from jts.kernels.nested.noise import Noise, run_of
 
 # With no possible point after this many passes, there is taken to be none.
 SEARCH_PASSES = 40
@@ -72,9 +73,7 @@ def advance(
     """Make passes until the run is done, or has made `until` in all."""
     (live, ndim), draws = state.live.cube.shape, len(state.tally.draws.cube)
     half, key = live // 2, jax.random.wrap_key_data(state.key, impl="threefry2x32")
-    noise = walks.Noise.draw(
-        key, max(walks.STRETCH * half * max(ndim, 5), draws), state.labels.dtype
-    )
+    noise = Noise.draw(key, max(walks.STRETCH * half * max(ndim, 5), draws), state.labels.dtype)
 
     def one_pass(state: State) -> State:
         places = jax.random.bits(
@@ -85,13 +84,13 @@ def advance(
         floor = walks.Floor(dead.log_likelihoods[-1], labels[half - 1])
         chart = Chart.around(kept.cube, periodic)
         walked = walks.walk(target, chart, kept, floor, state.tuning, noise, places[1:], memory)
-        fresh = -jnp.log(walks.run_of(noise.uniforms, places[0, 0], half))
+        fresh = -jnp.log(run_of(noise.uniforms, places[0, 0], half))
         fresh += floor.label * (walked.points.log_likelihoods == floor.level)
         return State(
             state.key,
             kept.join(walked.points),
             jnp.concatenate([labels[half:], fresh]),
-            _bury(state.tally, dead, live, walks.run_of(noise.uniforms, places[0, 1], draws + 1)),
+            _bury(state.tally, dead, live, run_of(noise.uniforms, places[0, 1], draws + 1)),
             walked.tuning,
             state.passes + 1,
             state.steps + walked.steps,

@@ -7,47 +7,23 @@ no proposal depends on the point that it moves.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jts.kernels import linalg
+from jts.kernels.nested import frames
 from jts.kernels.nested.cube import Chart, Points, Target, evaluate
+from jts.kernels.nested.frames import Frame
+from jts.kernels.nested.noise import Noise, run_of
 
-POOL = 2**16
 ACCEPTANCE = 0.25
 # This share of the differences is taken whole, which hops between like modes.
 HOPS = 0.2
 # Steps between tests of mixing. At least one of them is of each kind.
 STRETCH = 4
-# A neighbourhood reaches to the nearest of this many points.
-NEIGHBOURS = 64
-
-
-class Noise(NamedTuple):
-    """Random numbers drawn once, since drawing them in the loop would take most of its time.
-
-    Each step reads a run of them, from a random place.
-    """
-
-    normals: Float[Array, " pool"]
-    uniforms: Float[Array, " pool"]
-
-    @staticmethod
-    def draw(key: PRNGKeyArray, longest: int, dtype: jnp.dtype) -> "Noise":
-        uniforms = jax.random.uniform(key, (POOL + 2 * longest,), jnp.float32, 2**-24)
-        normals = 2**0.5 * jax.lax.erf_inv(2 * uniforms - 1)
-        # Mirrored, so that they are exactly symmetric.
-        return Noise(jnp.append(normals, -normals).astype(dtype), uniforms.astype(dtype))
-
-
-def run_of(pool: Array, place: Array, *shape: int) -> Array:
-    size = math.prod(shape)
-    return jax.lax.dynamic_slice_in_dim(pool, place % (len(pool) - size), size).reshape(shape)
 
 
 class Floor(NamedTuple):
@@ -79,18 +55,6 @@ class Walked(NamedTuple):
     steps: Int[Array, ""]
     invalid: Int[Array, ""]
     mixed: Bool[Array, ""]
-
-
-class _Frame(NamedTuple):
-    """For each half of the lanes, the other half's Gaussian, and that half in its whitened axes."""
-
-    centres: Float[Array, "2 1 d"]
-    roots: Float[Array, "2 d d"]
-    starts: Float[Array, "2 lanes d"]
-    partners: Float[Array, "2 lanes d"]
-    correlation: Float[Array, "d d"]
-    log_priors: Float[Array, "2 lanes"]
-    misfit: Float[Array, ""]  # the cross-entropy of the Gaussians, up to a constant
 
 
 class _Lanes(NamedTuple):
@@ -129,13 +93,8 @@ def walk(
     """Step until the lanes have forgotten `starts`, which rise in likelihood, or `places` end."""
     lanes = len(starts.cube) // 2
     starts = jax.tree.map(lambda x: x.reshape(lanes, 2, *x.shape[1:]).swapaxes(0, 1), starts)
-    # Logits spare walks the cube's faces, but bend a narrow ridge, and make like modes unlike.
-    frames = jax.vmap(
-        lambda flat: _frame(chart._replace(flat=flat), starts.cube, tuning.correlation)
-    )(np.array([False, True]))
-    chart = chart._replace(flat=(frames.misfit[1] < frames.misfit[0]) | tuning.stuck)
-    frame = jax.tree.map(lambda pair: pair[chart.flat * 1], frames)
-    is_mixed = _judge(frame, starts.log_likelihoods, memory)
+    chart, frame = frames.fit(chart, starts.cube, tuning.correlation, tuning.stuck)
+    is_mixed = frames.judge(frame, starts.log_likelihoods, memory)
 
     def step(state: _Lanes, move: _Moves) -> tuple[_Lanes, tuple]:
         white = move.kept * state.white + move.added
@@ -158,7 +117,9 @@ def walk(
         moves = _moves(frame, state.tuning, noise, places[state.steps // STRETCH])
         moved, (accepted, invalid) = jax.lax.scan(step, state.lanes, moves)
         steps = state.steps + STRETCH
-        mixed, stuck = is_mixed(moved, steps / (STRETCH * len(places)))
+        mixed, stuck = is_mixed(
+            moved.white, moved.points.log_likelihoods, steps / (STRETCH * len(places))
+        )
         return _Progress(
             moved,
             _tuned(state.tuning, moves, accepted)._replace(stuck=stuck),
@@ -176,7 +137,7 @@ def walk(
     return Walked(points, end.tuning, end.steps, end.invalid, end.mixed)
 
 
-def _moves(frame: _Frame, tuning: Tuning, noise: Noise, places: UInt32[Array, " 2"]) -> _Moves:
+def _moves(frame: Frame, tuning: Tuning, noise: Noise, places: UInt32[Array, " 2"]) -> _Moves:
     """Those of one stretch. The kind of step that has been going further gets more of them."""
     _, lanes, d = frame.partners.shape
     normals = run_of(noise.normals, places[0], STRETCH, 2, lanes, d)
@@ -199,49 +160,3 @@ def _tuned(tuning: Tuning, moves: _Moves, accepted: Bool[Array, "steps 2 lanes"]
     rates, reaches = done / kinds.sum(axis=0, keepdims=True)
     log_scales = jnp.clip(tuning.log_scales + jnp.log(0.25 + 0.75 * rates / ACCEPTANCE) / 2, -20, 0)
     return tuning._replace(log_scales=log_scales, reaches=(tuning.reaches + reaches) / 2)
-
-
-def _frame(chart: Chart, cube: Float[Array, "2 lanes d"], past: Float[Array, "d d"]) -> _Frame:
-    scores, (_, lanes, d) = chart.scores(cube), cube.shape
-    centres = scores[::-1].mean(axis=1, keepdims=True)
-    both = jnp.concatenate([scores, scores[::-1]], axis=1) - centres
-    scatter = both[:, lanes:].mT @ both[:, lanes:] / lanes
-    spreads = jnp.sqrt(jnp.diagonal(scatter, axis1=1, axis2=2)) + jnp.finfo(scores.dtype).eps
-    scales = spreads[:, :, None] * spreads[:, None, :]
-    # In many dimensions one pass has too few points to tell the shape, and changes it little.
-    fresh = min(max(lanes / d**2, 4 / d), 1)
-    correlations = fresh * scatter / scales + (1 - fresh) * past[None]
-    roots, whitening = jax.vmap(linalg.factors)(correlations * scales)
-    white = both @ whitening.mT
-    starts, partners, log_priors = white[:, :lanes], white[:, lanes:], chart.log_prior(scores)
-    log_volume = jnp.log(jnp.diagonal(roots, axis1=1, axis2=2)).sum() / 2
-    misfit = log_volume + d / 2 * jnp.log(jnp.mean(starts**2)) + log_priors.mean()
-    return _Frame(centres, roots, starts, partners, correlations.mean(axis=0), log_priors, misfit)
-
-
-def _judge(
-    frame: _Frame, log_likelihoods: Float[Array, "2 lanes"], memory: float
-) -> Callable[[_Lanes, Array], tuple[Array, Array]]:
-    """The test of whether lanes have forgotten their starts, and of whether some axis is stuck.
-
-    They must have left their neighbourhoods, and be correlated with their starts by less than
-    `memory` in likelihood and along every axis. An axis that could not get there in the steps left
-    is let off: it is one that separates modes.
-    """
-    lanes, tiny = log_likelihoods.shape[1], jnp.finfo(log_likelihoods.dtype).tiny
-    some = frame.partners[:, :: max(lanes // NEIGHBOURS, 1)]
-    nearest = (jnp.sum(some**2, axis=2, keepdims=True) - 2 * some @ frame.starts.mT).min(axis=1)
-    neighbourhoods = jnp.maximum(jnp.sum(frame.starts**2, axis=2) + nearest, tiny)
-    spread = frame.starts - frame.starts.mean(axis=1, keepdims=True)
-    spread /= jnp.sum(spread**2, axis=(0, 1), keepdims=True) + tiny
-    sides = np.sign(np.arange(lanes) - (lanes - 1) / 2)[None] / lanes
-
-    def is_mixed(state: _Lanes, spent: Array) -> tuple[Array, Array]:
-        travelled = jnp.sum((state.white - frame.starts) ** 2, axis=2) / neighbourhoods
-        higher = state.points.log_likelihoods > log_likelihoods[0, lanes // 2]
-        axes = jnp.sum(state.white * spread, axis=(0, 1))
-        lagging = (axes > memory) & (axes < memory**spent)
-        local = jnp.maximum(jnp.mean(jnp.maximum(1 - travelled, 0)), jnp.sum(higher * sides))
-        return (local <= memory) & ~lagging.any(), axes.max() > (1 + memory) / 2
-
-    return is_mixed
