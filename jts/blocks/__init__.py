@@ -4,6 +4,7 @@ from jts.blocks.automatic import automatic
 from jts.blocks.base import Block, Role, parameter
 from jts.blocks.binding import state_space
 from jts.blocks.component import Component
+from jts.blocks.language import parse, register
 from jts.blocks.linear import (
     AR1,
     DampedTrend,
@@ -38,5 +39,7 @@ __all__ = [
     "Zero",
     "automatic",
     "parameter",
+    "parse",
+    "register",
     "state_space",
 ]

@@ -16,7 +16,7 @@ import equinox as eqx
 
 from jts.blocks import component
 from jts.blocks.component import Component
-from jts.blocks.priors import Relative
+from jts.blocks.priors import Relative, spelled
 from jts.errors import InputError
 
 Parameter = Any  # a number, a prior, `Relative`, a block, or None for the default
@@ -60,7 +60,7 @@ class Block(eqx.Module):
 
     def __repr__(self) -> str:
         words = [
-            repr(value) if field.default is dataclasses.MISSING else f"{field.name}={value!r}"
+            f"{field.name}=" * (field.default is not dataclasses.MISSING) + spelled(value)
             for field in dataclasses.fields(self)
             if (value := getattr(self, field.name)) is not field.default
         ]

@@ -11,6 +11,28 @@ import equinox as eqx
 import numpy as np
 
 from jts.errors import InputError
+from jts.kernels.precision import is_traced
+
+# The NumPyro priors that have a spelling, with what they take.
+NUMPYRO_ARGUMENTS = {
+    **dict.fromkeys(("Cauchy", "Laplace", "Logistic", "LogNormal", "Normal"), ("loc", "scale")),
+    **dict.fromkeys(("HalfCauchy", "HalfNormal"), ("scale",)),
+    **dict.fromkeys(("Gamma", "InverseGamma"), ("concentration", "rate")),
+    **dict.fromkeys(("LogUniform", "Uniform"), ("low", "high")),
+    "Beta": ("concentration1", "concentration0"),
+    "Exponential": ("rate",),
+    "StudentT": ("df", "loc", "scale"),
+}
+
+
+def spelled(value: Any) -> str:
+    """A parameter as a model's text has it."""
+    kind = type(value)
+    if kind.__module__.startswith("numpyro") and kind.__name__ in NUMPYRO_ARGUMENTS:
+        parts = (spelled(getattr(value, name)) for name in NUMPYRO_ARGUMENTS[kind.__name__])
+        return f"dist.{kind.__name__}({', '.join(parts)})"
+    is_scalar = eqx.is_array(value) and not value.ndim and not is_traced(value)
+    return repr(value.item() if is_scalar else value)
 
 
 class Prior(eqx.Module):
@@ -21,7 +43,7 @@ class Prior(eqx.Module):
         """The value below which each `share` of the mass lies."""
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(map(repr, vars(self).values()))})"
+        return f"{type(self).__name__}({', '.join(map(spelled, vars(self).values()))})"
 
 
 class Uniform(Prior):
@@ -80,7 +102,7 @@ class Relative(eqx.Module):
     value: Any
 
     def __repr__(self) -> str:
-        return f"Relative({self.value!r})"
+        return f"Relative({spelled(self.value)})"
 
 
 def quantiles(prior: Any, shares: np.ndarray) -> np.ndarray:

@@ -66,6 +66,7 @@ def forecast(
     *,
     horizon: int,
     reading: Annotated[Reading, Parameter(show=True)] = Reading(),
+    model: str | None = None,
     season: str | None = None,
     allow_negative: bool = False,
     hierarchy: str | None = None,
@@ -79,11 +80,12 @@ def forecast(
     plot: Path | None = None,
     summary: Path | None = None,
 ) -> None:
-    """Forecast every series of a table with the automatic model.
+    """Forecast every series of a table.
 
     Args:
         data: A CSV, TSV, Parquet or xlsx file, long or wide.
         horizon: How many steps to forecast.
+        model: Such as "RandomWalk() + Seasonal(12)". By default, the automatic model.
         season: Periods in steps, such as 24,168, or none. By default, the calendar's.
         allow_negative: Let series that were never negative be forecast below zero.
         hierarchy: Forecast these sums too, so that all add up: "state/region * purpose".
@@ -101,6 +103,7 @@ def forecast(
     if ended not in (None, "none") and not str(ended).isdecimal():
         raise InputError(f"--ended takes a number of steps, or none; not {ended!r}.")
     fitting = {
+        "model": model,
         "season": periods,
         "allow_negative": allow_negative,
         "hierarchy": hierarchy,

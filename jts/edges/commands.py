@@ -86,7 +86,9 @@ def forecast(
 def inputs(
     data: Path, reading: dict[str, Any], fitting: dict[str, Any]
 ) -> tuple[jts.TimeSeries, dict[str, Any]]:
-    """The series, and `fitting` with its hierarchy built. A formula also names the key columns."""
+    """The series, and `fitting` with its texts parsed. A formula also names the key columns."""
+    if fitting["model"] is not None:
+        fitting = fitting | {"model": jts.blocks.parse(fitting["model"])}
     if (nesting := fitting["hierarchy"]) is None:
         return jts.read(data, **reading), fitting
     if reading["keys"] is None:

@@ -25,6 +25,7 @@ EXPERIMENTS = Path("experiments")
 
 
 class _Fitting(Section):
+    model: str | None = None
     season: float | list[float] | None = None
     allow_negative: bool = False
     hierarchy: str | None = None

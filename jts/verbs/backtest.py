@@ -63,7 +63,7 @@ def backtest(
     horizon: int,
     folds: int = 4,
     *,
-    model: Block | None = None,
+    model: Block | str | None = None,
     spacing: int | None = None,
     key: PRNGKeyArray | None = None,
     draws: int | None = None,

@@ -9,6 +9,7 @@ import pandas as pd
 
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
+from jts.blocks.language import parse
 from jts.errors import InputError
 from jts.hierarchy import aggregation, histories, methods
 from jts.hierarchy.aggregation import Ended
@@ -118,7 +119,7 @@ class Fit:
 
 def fit(
     series: TimeSeries,
-    model: Block | None = None,
+    model: Block | str | None = None,
     *,
     season: float | Sequence[float] | None = None,
     allow_negative: bool = False,
@@ -133,7 +134,7 @@ def fit(
 
     Args:
         series: Their times must lie on an even step. Gaps and uneven lengths are exact.
-        model: Blocks joined by `+`.
+        model: Blocks joined by `+`, or their text.
         season: The automatic model's periods, in steps; `()` for none. By default, the calendar's.
         allow_negative: Let a series that was never negative be forecast below zero.
         method: Settings of the candidate bank.
@@ -153,7 +154,7 @@ def fit(
         raise InputError("There are no values to fit.")
     if hierarchy is None and (reconcile is not None or ended is not None):
         raise InputError("--reconcile and --ended apply only with --hierarchy.")
-    series = series.regular()
+    series, model = series.regular(), parse(model) if isinstance(model, str) else model
     if model is None:
         periods = _seasons(series) if season is None else np.atleast_1d(season).tolist()
         log.info("Seasons: %s.", listing(f"{round(period, 2):g}" for period in periods) or "none")

@@ -1,0 +1,130 @@
+"""Models as text. What a model prints is Python's syntax, and is read back without `eval`."""
+
+import ast
+import difflib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from jts.blocks import linear, priors
+from jts.blocks.automatic import automatic
+from jts.blocks.base import Block
+from jts.blocks.transformed import Transformed
+from jts.errors import InputError
+from jts.reporting import listing
+
+T = TypeVar("T", bound=Callable)
+
+MAX_CHARACTERS, MAX_CALLS, MAX_DEPTH = 20_000, 300, 16
+
+_NAMES: dict[str, Callable] = {
+    made.__name__: made
+    for made in (
+        linear.AR1,
+        linear.DampedTrend,
+        linear.GlobalTrend,
+        linear.Intercept,
+        linear.Maybe,
+        linear.Noise,
+        linear.RandomWalk,
+        linear.Seasonal,
+        linear.Zero,
+        Transformed,
+        automatic,
+        priors.LogUniform,
+        priors.Normal,
+        priors.Relative,
+        priors.Uniform,
+    )
+}
+_BUILT_IN = frozenset(_NAMES)
+
+
+def register(maker: T) -> T:
+    """Let text call a block of your own, or a function that makes one, by its name."""
+    if maker.__name__ in _BUILT_IN:
+        raise InputError(f"jts has a {maker.__name__} of its own. Choose another name.")
+    _NAMES[maker.__name__] = maker
+    return maker
+
+
+def parse(text: str) -> Block:
+    """The model that `text` spells.
+
+    >>> parse("RandomWalk(loc=AR1(), scale=Uniform(0, 2)) + Seasonal(12)")
+    RandomWalk(loc=AR1(), scale=Uniform(0, 2)) + Seasonal(12)
+    """
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"A model's text may have {MAX_CHARACTERS:,} characters at most.")
+    try:
+        # Without its line breaks, which a config's long text will have.
+        tree = ast.parse(" ".join(text.split()), mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise InputError(
+            f"The model cannot be read: {getattr(error, 'msg', 'it is too long')}. Write it like"
+            " RandomWalk(loc=AR1()) + Seasonal(12)."
+        ) from None
+    if sum(isinstance(node, ast.Call | ast.BinOp) for node in ast.walk(tree)) > MAX_CALLS:
+        raise InputError(f"A model may have {MAX_CALLS} blocks, priors and sums at most.")
+    model = _value(tree.body, 0)
+    if not isinstance(model, Block):
+        raise InputError(f"{model!r} is no block. A model is one, or a sum of them.")
+    return model
+
+
+def _value(node: ast.expr, depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise InputError(f"A model may nest {MAX_DEPTH} deep at most.")
+    match node:
+        case ast.Constant(value=int() | float() | str() | None):
+            return node.value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.Tuple() | ast.List():
+            return tuple(_value(item, depth + 1) for item in node.elts)
+        case ast.BinOp(op=ast.Add()):
+            left, right = _value(node.left, depth), _value(node.right, depth)
+            if not (isinstance(left, Block) and isinstance(right, Block)):
+                raise InputError("Only blocks can be added. For a constant, write Intercept(5).")
+            return left + right
+        case ast.Call():
+            return _made(node, depth + 1)
+        case ast.Name(id=name):
+            _maker(name)
+            raise InputError(f"{name} needs its brackets: {name}().")
+    raise InputError("A model holds only blocks, priors, numbers and +.")
+
+
+def _made(call: ast.Call, depth: int) -> Any:
+    match call.func:
+        case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="b"), attr=name):
+            maker = _maker(name)
+        case ast.Attribute(value=ast.Name(id="dist"), attr=name):
+            maker = _numpyro_prior(name)
+        case _:
+            raise InputError(
+                "Call blocks by their names, and NumPyro's priors as dist.Gamma(2, 1)."
+            )
+    args = [_value(arg, depth) for arg in call.args]
+    keywords = {str(word.arg): _value(word.value, depth) for word in call.keywords}
+    try:
+        return maker(*args, **keywords)
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError, AttributeError) as error:
+        raise InputError(f"{name} cannot be made so: {error}.") from None
+
+
+def _maker(name: str) -> Callable:
+    if name not in _NAMES:
+        close = difflib.get_close_matches(name, _NAMES, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"There are {listing(sorted(_NAMES), 30)}."
+        raise InputError(f"{name} is no block or prior, unless it is registered. {hint}")
+    return _NAMES[name]
+
+
+def _numpyro_prior(name: str) -> Callable:
+    from numpyro import distributions
+
+    if name not in priors.NUMPYRO_ARGUMENTS:
+        raise InputError(f"In text, NumPyro's priors are {listing(priors.NUMPYRO_ARGUMENTS, 30)}.")
+    return getattr(distributions, name)
