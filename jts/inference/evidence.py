@@ -17,6 +17,7 @@ from jts.kernels.nested import compression
 from jts.kernels.nested.bridge import bridge
 from jts.kernels.nested.compression import State
 from jts.kernels.nested.cube import at_edge, resampled
+from jts.kernels.nested.noise import stream
 
 # Past this error, the bridge rests on too few points to be believed.
 WIDEST_BRIDGE = 0.25
@@ -153,12 +154,19 @@ def advance(state: State, problem: Problem, until: Any, settings: Settings) -> S
 
 @eqx.filter_jit
 def conclude(state: State, problem: Problem, settings: Settings) -> Result:
-    key = jax.random.wrap_key_data(~state.key, impl="threefry2x32")
     live, kept, dtype = len(state.labels), len(state.tally.draws.cube), state.labels.dtype
-    tally, error = compression.finish(state, jax.random.uniform(key, (kept + 1,), dtype))
+    tally, error = compression.finish(
+        state, jax.random.uniform(stream(state.key, 1), (kept + 1,), dtype)
+    )
     nested, count = tally.log_evidence, settings.draws
     found = bridge(
-        key, problem.log_likelihood, problem.periodic, tally.draws, nested, count, settings.error
+        state.key,
+        problem.log_likelihood,
+        problem.periodic,
+        tally.draws,
+        nested,
+        count,
+        settings.error,
     )
 
     # The bridge can miss mass, but cannot invent any.

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp, sigmoid
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, UInt32
 
 from jts.kernels.nested import mixture
 from jts.kernels.nested.cube import Chart, Points, Target, evaluate, resampled
+from jts.kernels.nested.noise import stream
 
 # Nested draws are related to each other. One counts as this share of an independent draw.
 NESTED_WORTH = 0.05
@@ -34,7 +35,7 @@ class Bridged(NamedTuple):
 
 
 def bridge(
-    key: PRNGKeyArray,
+    seed: UInt32[Array, " 2"],
     target: Target,
     periodic: tuple[bool, ...],
     nested: Points,
@@ -52,7 +53,7 @@ def bridge(
         last, scores, _ = state
         picks = resampled(last.weights * for_fitting, half, 0.5)
         proposal = mixture.fit(scores[picks], mixture.most_components(half, d), FITTING_ROUNDS)
-        drawn = proposal.sample(jax.random.fold_in(key, last.rounds), count)
+        drawn = proposal.sample(stream(seed, 2 + last.rounds), count)
         fresh, invalid = evaluate(target, chart.cube(drawn))
         points, scores = fresh.join(nested), jnp.concatenate([drawn, nested_scores])
         log_priors = chart.log_prior(scores)

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jts.kernels.nested import walks
 from jts.kernels.nested.cube import Chart, Points, Target, evaluate, inside, resampled
-from jts.kernels.nested.noise import Noise, run_of
+from jts.kernels.nested.noise import Noise, run_of, stream
 
 # With no possible point after this many passes, there is taken to be none.
 SEARCH_PASSES = 40
@@ -42,13 +42,12 @@ class State(NamedTuple):
 
 
 def start(key: PRNGKeyArray, target: Target, ndim: int, live: int, draws: int) -> State:
-    own, later = jax.random.split(key)
-    uniforms = jax.random.uniform(own, (live, ndim + 1))
+    uniforms = jax.random.uniform(key, (live, ndim + 1))
     points, invalid = evaluate(target, inside(uniforms[:, :ndim]))
     zero, count = jnp.zeros((), uniforms.dtype), jnp.zeros((), jnp.int32)
     nothing = zero - jnp.inf
     tally = Tally(zero, nothing, jnp.full(2, nothing), points.take(jnp.arange(draws) % live))
-    seed = jax.random.key_data(later)[:2]
+    seed = jax.random.key_data(key)[:2]
     tuning = walks.Tuning.first(ndim, uniforms.dtype)
     labels = -jnp.log1p(-uniforms[:, ndim])
     return State(seed, points, labels, tally, tuning, count, count, invalid, count)
@@ -72,13 +71,12 @@ def advance(
 ) -> State:
     """Make passes until the run is done, or has made `until` in all."""
     (live, ndim), draws = state.live.cube.shape, len(state.tally.draws.cube)
-    half, key = live // 2, jax.random.wrap_key_data(state.key, impl="threefry2x32")
-    noise = Noise.draw(key, max(walks.STRETCH * half * max(ndim, 5), draws), state.labels.dtype)
+    half, stretches = live // 2, most_steps // walks.STRETCH
+    longest = max(walks.STRETCH * half * max(ndim, 5), draws, 2 * stretches)
+    noise = Noise.draw(stream(state.key, 0), longest, state.labels.dtype)
 
     def one_pass(state: State) -> State:
-        places = jax.random.bits(
-            jax.random.fold_in(key, state.passes), (most_steps // walks.STRETCH + 1, 2), jnp.uint32
-        )
+        places = noise.places(state.passes, stretches + 1)
         points, labels = _in_order(state)
         dead, kept = points.take(slice(half)), points.take(slice(half, None))
         floor = walks.Floor(dead.log_likelihoods[-1], labels[half - 1])
