@@ -1,5 +1,6 @@
 """Each way to reconcile: its loss, and its coverage by level."""
 
+import dataclasses
 from typing import get_args
 
 import numpy as np
@@ -23,21 +24,13 @@ class Config(configs.Config):
     tasks: dict[str, Task]
 
 
-def scores(
-    leaves: jts.TimeSeries, hierarchy: jts.Hierarchy, origin: int, horizon: int, way: str
-) -> dict:
+def scores(fit: jts.Fit, actual: np.ndarray) -> dict:
     """WQL is twice the pinball loss of the deciles over the actual total. Levels weigh alike."""
-    nodes = hierarchy.aggregate(leaves)
-    actual = nodes.values[:, origin : origin + horizon]
-    if way == "none":
-        fit = jts.fit(nodes[:origin])
-    else:
-        fit = jts.fit(leaves[:origin], hierarchy=hierarchy, reconcile=way)
-    deciles = jts.forecast(fit, horizon).quantiles(DECILES)
+    deciles = jts.forecast(fit, actual.shape[1]).quantiles(DECILES)
     errors = actual - deciles
     loss = 2 * (errors * (DECILES[:, None, None] - (errors < 0))).mean(axis=0)
     inside = pd.Series(((deciles[0] <= actual) & (actual <= deciles[-1])).mean(axis=1))
-    levels = hierarchy.keys.notna().apply(lambda row: " ".join(row.index[row]) or "total", axis=1)
+    levels = fit.series.keys.notna().apply(lambda row: " ".join(row.index[row]) or "total", axis=1)
     by_level = inside.groupby(levels, sort=False).mean()
     return {"WQL": loss.sum() / abs(actual).sum(), "cover 80": inside.mean(), **by_level}
 
@@ -46,11 +39,13 @@ def run(config: Config, results: Results) -> None:
     for name, task in config.tasks.items():
         parts = ["train"] if config.back else ["train", "test"]
         table = pd.concat(pd.read_parquet(config.data / name / f"{part}.parquet") for part in parts)
-        leaves, horizon = jts.TimeSeries.from_frame(table), task.horizon
+        leaves, horizon, tables = jts.TimeSeries.from_frame(table), task.horizon, []
         hierarchy = jts.Hierarchy.from_keys(leaves, task.hierarchy)
-        origins = len(leaves) - horizon - np.arange(max(config.back, 1)) * (horizon // 2 + 1)
-        rows = {
-            way: pd.DataFrame(scores(leaves, hierarchy, o, horizon, way) for o in origins).mean()
-            for way in ("none", *get_args(Method))
-        }
-        results.table(name, pd.DataFrame(rows).rename_axis("measure"))
+        nodes = hierarchy.aggregate(leaves)
+        for origin in len(leaves) - horizon - np.arange(max(config.back, 1)) * (horizon // 2 + 1):
+            fit = jts.fit(leaves[:origin], hierarchy=hierarchy)
+            fits = {"none": jts.fit(nodes[:origin])}
+            fits |= {way: dataclasses.replace(fit, reconcile=way) for way in get_args(Method)}
+            actual = nodes.values[:, origin : origin + horizon]
+            tables.append(pd.DataFrame({way: scores(each, actual) for way, each in fits.items()}))
+        results.table(name, (sum(tables) / len(tables)).rename_axis("measure"))

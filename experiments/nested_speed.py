@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +31,14 @@ def runs_of(sampler: str, name: str, config: Config) -> pd.DataFrame:
     command = list(map(str, [python, ONCE, sampler, name, count, config.seed]))
     cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     try:
+        # Elsewhere, since jaxns leaves a log where it runs.
         output = subprocess.run(
-            command, env=cold, capture_output=True, timeout=config.most_seconds, check=True
+            command,
+            cwd=tempfile.gettempdir(),
+            env=cold,
+            capture_output=True,
+            timeout=config.most_seconds,
+            check=True,
         ).stdout
     except (subprocess.TimeoutExpired, subprocess.CalledProcessError) as error:
         print(f"{sampler} on {name}: {type(error).__name__}", file=sys.stderr)

@@ -25,6 +25,7 @@ from jts.reporting import log
 
 # A dwell time counts as well forecast within this many seconds.
 NEAR_SECONDS = 5
+PEER_SECONDS = 20
 
 # Gradients of these models are dear, so the Hamiltonian methods get fewer chains than by default.
 METHODS = {
@@ -50,7 +51,7 @@ class Config(configs.Config):
     windows: list[int] = pydantic.Field([1, 5, 10, 20])
     # With it, dynesty is rerun on the history at these steps.
     peer_python: configs.Place | None = None
-    peer_steps: list[int] = pydantic.Field([200, 800])
+    peer_steps: list[int] = pydantic.Field([500])
 
 
 class Process(NamedTuple):
@@ -167,12 +168,23 @@ def chart(title: str, y: np.ndarray, train: int, best: dict[str, tuple]) -> Figu
 
 
 def dynesty_seconds(config: Config, variant: float) -> float:
-    """The mean time of one rerun, which is what each step would cost."""
+    """The mean time of one rerun, which is what each step would cost. A long one is cut short."""
     once, seconds = Path(__file__).with_name("nested_once.py"), []
     for steps in config.peer_steps:
-        name = f"{config.process}:{steps}:{variant}"
-        output = subprocess.check_output([config.peer_python, once, "dynesty", name, "1", "0"])
-        seconds.append(json.loads(output)["seconds"])
+        command = [
+            config.peer_python,
+            once,
+            "dynesty",
+            f"{config.process}:{steps}:{variant}",
+            "1",
+            "0",
+        ]
+        try:
+            done = subprocess.run(command, capture_output=True, timeout=PEER_SECONDS, check=True)
+            seconds.append(json.loads(done.stdout)["seconds"])
+        except subprocess.TimeoutExpired:
+            log.info("dynesty was stopped after %d s, which stands in for its time.", PEER_SECONDS)
+            seconds.append(PEER_SECONDS)
     return np.mean(seconds)
 
 

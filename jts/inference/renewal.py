@@ -142,9 +142,10 @@ class Marginals(Method):
     ) -> Renewed:
         shuffle, jitter = jax.random.split(key)
         particles = cube[resampled(weights, len(cube), 0.5)]
-        chart = Chart.around(particles, periodic)
+        chart = Chart.around(particles, periodic)._replace(flat=True)
         scores = jax.random.permutation(shuffle, chart.scores(particles), independent=True)
         # Scott's bandwidth, from the spread before the weights, which may have left one particle.
         bandwidths = len(cube) ** -0.2 * chart.scores(cube).std(axis=0, keepdims=True)
         scores += bandwidths * jax.random.normal(jitter, scores.shape, scores.dtype)
-        return Renewed(chart.cube(scores), jnp.full((), jnp.nan, cube.dtype), jnp.array(True))
+        reflected = 1 - abs(1 - abs(scores))
+        return Renewed(chart.cube(reflected), jnp.full((), jnp.nan, cube.dtype), jnp.array(True))
