@@ -6,6 +6,7 @@ import jts
 from jts import blocks as b
 from jts.verbs import coherent
 
+pytestmark = pytest.mark.usefixtures("released")
 NAMES = [(state, shop) for state in "AB" for shop in "xyz"]
 
 

@@ -8,6 +8,7 @@ from scipy import sparse, stats
 import jts
 from jts.kernels import mint, summing
 
+pytestmark = pytest.mark.usefixtures("released")
 SHAPES = ["a/b/c", "a/b * c", "a * b * c"]
 
 

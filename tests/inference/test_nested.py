@@ -12,6 +12,7 @@ import jts
 from jts import nested
 from jts.nested import Settings, Status
 
+pytestmark = pytest.mark.usefixtures("released")
 KEY = jax.random.key(0)
 Y = np.random.default_rng(0).normal(1.0, 0.5, (20, 2))
 

@@ -7,6 +7,7 @@ from scipy import stats
 import jts
 from jts import sequential
 
+pytestmark = pytest.mark.usefixtures("released")
 KEY = jax.random.key(0)
 PRIOR = {"w": dist.Normal(np.zeros(2), 2.0)}
 
