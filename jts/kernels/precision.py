@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from jts.errors import InputError
 
@@ -40,9 +41,9 @@ def in_precision(name: str) -> Iterator[None]:
 
 def is_tracing() -> bool:
     """Whether a caller's transformation is open, as it may be though no argument is traced."""
-    state = jax.core.get_opaque_trace_state()
+    state = get_opaque_trace_state()
     with jax.core.eval_context():
-        return state != jax.core.get_opaque_trace_state()
+        return state != get_opaque_trace_state()
 
 
 def checked_key(key: Any) -> jax.Array:
