@@ -194,8 +194,6 @@ class Hierarchy:
 
     def only(self, uppers: np.ndarray) -> "Hierarchy":
         """With only the upper nodes where this mask is true, and no keys."""
-        if not uppers.any():
-            return Hierarchy(self.sums[:0], self.levels[:0])
         return Hierarchy(self.sums[uppers], np.unique(self.levels[uppers], return_inverse=True)[1])
 
     def __repr__(self) -> str:

@@ -115,7 +115,8 @@ class Result(NamedTuple):
 
     def resample(self, key: PRNGKeyArray, count: int = 1000) -> Any:
         """Draws of equal weight, in random order."""
-        return jax.tree.map(lambda leaf: leaf[self._picks(key, count)], self.draws)
+        picks = self._picks(key, count)
+        return jax.tree.map(lambda leaf: leaf[picks], self.draws)
 
     def to_arviz(self, key: PRNGKeyArray | None = None, count: int = 1000) -> Any:
         """Draws of equal weight as one chain, with the evidence in the posterior's attributes."""
