@@ -10,13 +10,17 @@ if TYPE_CHECKING:
     from jts.edges.writing import write
     from jts.errors import InputError
     from jts.hierarchy.nodes import Hierarchy
-    from jts.inference.settings import Bank
+    from jts.inference.settings import NUTS, Bank, Metropolis, Variational
     from jts.series.calendar import Step
     from jts.series.timeseries import TimeSeries
     from jts.verbs.backtest import Backtest, backtest
+    from jts.verbs.compare import Comparison, compare
+    from jts.verbs.decompose import Decomposition, changepoints, decompose
     from jts.verbs.fit import Fit, fit
     from jts.verbs.forecast import Forecast, forecast
     from jts.verbs.reconcile import Reconciled, reconcile
+    from jts.verbs.search import search
+    from jts.verbs.simulate import Simulation, numpyro_model, simulate
 
 __version__ = "0.1.0"
 
@@ -24,53 +28,77 @@ __version__ = "0.1.0"
 _HOMES = {
     "Backtest": "jts.verbs.backtest:Backtest",
     "Bank": "jts.inference.settings:Bank",
+    "Comparison": "jts.verbs.compare:Comparison",
+    "Decomposition": "jts.verbs.decompose:Decomposition",
     "Fit": "jts.verbs.fit:Fit",
     "Forecast": "jts.verbs.forecast:Forecast",
     "Hierarchy": "jts.hierarchy.nodes:Hierarchy",
     "InputError": "jts.errors:InputError",
+    "Metropolis": "jts.inference.settings:Metropolis",
+    "NUTS": "jts.inference.settings:NUTS",
     "Reconciled": "jts.verbs.reconcile:Reconciled",
+    "Simulation": "jts.verbs.simulate:Simulation",
     "Step": "jts.series.calendar:Step",
     "TimeSeries": "jts.series.timeseries:TimeSeries",
+    "Variational": "jts.inference.settings:Variational",
     "backtest": "jts.verbs.backtest:backtest",
     "blocks": "jts.blocks",
+    "changepoints": "jts.verbs.decompose:changepoints",
+    "compare": "jts.verbs.compare:compare",
     "conjugate": "jts.conjugate",
+    "decompose": "jts.verbs.decompose:decompose",
     "fit": "jts.verbs.fit:fit",
     "forecast": "jts.verbs.forecast:forecast",
     "kalman": "jts.kalman",
     "likelihoods": "jts.likelihoods",
     "nested": "jts.nested",
+    "numpyro_model": "jts.verbs.simulate:numpyro_model",
     "plot": "jts.edges.plots:plot",
     "read": "jts.edges.reading:read",
     "reconcile": "jts.verbs.reconcile:reconcile",
     "running": "jts.running",
+    "search": "jts.verbs.search:search",
     "sequential": "jts.sequential",
+    "simulate": "jts.verbs.simulate:simulate",
     "synthetic": "jts.synthetic",
     "write": "jts.edges.writing:write",
 }
 
 __all__ = [
+    "NUTS",
     "Backtest",
     "Bank",
+    "Comparison",
+    "Decomposition",
     "Fit",
     "Forecast",
     "Hierarchy",
     "InputError",
+    "Metropolis",
     "Reconciled",
+    "Simulation",
     "Step",
     "TimeSeries",
+    "Variational",
     "backtest",
     "blocks",
+    "changepoints",
+    "compare",
     "conjugate",
+    "decompose",
     "fit",
     "forecast",
     "kalman",
     "likelihoods",
     "nested",
+    "numpyro_model",
     "plot",
     "read",
     "reconcile",
     "running",
+    "search",
     "sequential",
+    "simulate",
     "synthetic",
     "write",
 ]

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -59,6 +59,12 @@ def numbered(word: str, numbers: Iterable[Any]) -> str:
             runs.append([number])
     parts = [part for run in runs for part in ([f"{run[0]} to {run[-1]}"] if len(run) > 2 else run)]
     return f"{word}{'s' * (sum(map(len, runs)) > 1)} {listing(parts, most=10)}"
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """`name`, with a number if it is taken."""
+    numbered = (f"{name} {number + 2}" for number in range(len(taken)))
+    return next(choice for choice in (name, *numbered) if choice not in taken)
 
 
 def printable(text: str) -> str:

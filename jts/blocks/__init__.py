@@ -2,12 +2,15 @@
 
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block, Role, parameter
-from jts.blocks.binding import state_space
+from jts.blocks.completion import state_space
 from jts.blocks.component import Component
 from jts.blocks.language import parse, register
 from jts.blocks.linear import (
     AR1,
+    MA1,
+    Cycle,
     DampedTrend,
+    DiscreteSeasonal,
     GlobalTrend,
     Intercept,
     Maybe,
@@ -16,30 +19,59 @@ from jts.blocks.linear import (
     Seasonal,
     Zero,
 )
+from jts.blocks.nonlinear import (
+    Changepoint,
+    GeometricRandomWalk,
+    Link,
+    Nonlinear,
+    NonMarkov,
+    Stable,
+    StudentT,
+    exp,
+    record,
+    tanh,
+)
+from jts.blocks.observations import Bernoulli, NegativeBinomial, Poisson
 from jts.blocks.priors import LogUniform, Normal, Relative, Uniform
 from jts.blocks.transformed import Transformed
 
 __all__ = [
     "AR1",
+    "MA1",
+    "Bernoulli",
     "Block",
+    "Changepoint",
     "Component",
+    "Cycle",
     "DampedTrend",
+    "DiscreteSeasonal",
+    "GeometricRandomWalk",
     "GlobalTrend",
     "Intercept",
+    "Link",
     "LogUniform",
     "Maybe",
+    "NegativeBinomial",
     "Noise",
+    "NonMarkov",
+    "Nonlinear",
     "Normal",
+    "Poisson",
     "RandomWalk",
     "Relative",
     "Role",
     "Seasonal",
+    "Stable",
+    "StudentT",
     "Transformed",
     "Uniform",
     "Zero",
     "automatic",
+    "exp",
     "parameter",
     "parse",
+    "record",
     "register",
     "state_space",
+    "tanh",
 ]

@@ -10,9 +10,10 @@ import enum
 import math
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import equinox as eqx
+from jaxtyping import Array
 
 from jts.blocks import component
 from jts.blocks.component import Component
@@ -20,6 +21,8 @@ from jts.blocks.priors import Relative, spelled
 from jts.errors import InputError
 
 Parameter = Any  # a number, a prior, `Relative`, a block, or None for the default
+# What `Relative` means for a logarithm or a ratio. The defaults then span 0.0001 to 1.
+PURE_SCALE = 0.03
 
 
 class Role(enum.Enum):
@@ -29,15 +32,58 @@ class Role(enum.Enum):
     RATIO = "a number with no units; a number"
     CONSTANT = "a level or slope in the data's units, which is integrated out; a `Normal`"
     SIGNAL = "an input in the data's units, which may vary in time; a block"
+    TIME = "steps since the first value, or if `Relative` a share of the observed span; a number"
 
 
-def parameter(role: Role, default: Parameter) -> Parameter:
+class Landscape(enum.Enum):
+    """How the likelihood changes along a parameter, which tells what methods can explore it."""
+
+    SMOOTH = enum.auto()
+    SWITCH = enum.auto()  # it takes two values
+    RUGGED = enum.auto()  # it has steps, or many narrow peaks
+
+
+class Units(NamedTuple):
+    """What the defaults mean at some place in a model."""
+
+    scale: Any  # `Relative` multiplies by this
+    size: Any = 1.0  # of a typical value here
+    step: Any = 1.0  # of a typical change from one step to the next
+    level: tuple[Any, Any] | None = None  # the centre and spread of the first level left open
+    spread: Any = None  # of other levels left open, around zero; by default `scale`
+    of_data: bool = True  # and not a logarithm or a ratio
+
+    @staticmethod
+    def around(centre: Any, spread: Any) -> "Units":
+        """For a number with no units."""
+        return Units(PURE_SCALE, spread, PURE_SCALE, (centre, spread), of_data=False)
+
+
+class Timeline(Protocol):
+    """What a block that changes with time, or is not linear, may ask for."""
+
+    @property
+    def steps(self) -> Array:
+        """0, 1, 2 and so on."""
+
+    def noise(self) -> Array:
+        """A new standard normal for each step."""
+
+    def after(self, time: Array) -> Array:
+        """1 from `time` on, and 0 before."""
+
+
+def parameter(role: Role, default: Parameter, landscape: Landscape = Landscape.SMOOTH) -> Parameter:
     """Declare a block's parameter, with the prior that stands in when it is left out."""
-    return eqx.field(default=None, metadata={"role": role, "default": default})
+    metadata = {"role": role, "default": default, "landscape": landscape}
+    return eqx.field(default=None, metadata=metadata)
 
 
 class Block(eqx.Module):
     """A piece of a structural model. Blocks are immutable, and compose with `+`."""
+
+    positive: ClassVar[bool] = False  # it always is, so it can be a scale
+    noisy: ClassVar[bool] = False  # it is white noise, so no `Noise` is implied
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -47,6 +93,18 @@ class Block(eqx.Module):
     @abc.abstractmethod
     def lower(self) -> Component:
         """The signal, once every parameter is bound as its `Role` says."""
+
+    def unrolled(self, timeline: Timeline) -> "Block":
+        """A linear block in its place, whose parameters may have a value for each step."""
+        return self
+
+    def inside(self, units: Units, bound: dict[str, Any]) -> Units:
+        """The units of the blocks that it holds, given its own and its parameters' values."""
+        return units
+
+    def default(self, field: dataclasses.Field) -> Parameter:
+        """What stands in for a parameter that is left out."""
+        return field.metadata["default"]
 
     @property
     def label(self) -> str:
@@ -99,11 +157,26 @@ def children(block: Block) -> Iterator[Block]:
         )
 
 
+def everything(model: Block) -> Iterator[Block]:
+    """`model`, and the blocks inside it at any depth."""
+    yield model
+    for child in children(model):
+        yield from everything(child)
+
+
+def require_positive(where: str, value: Parameter, hint: str = "") -> None:
+    if isinstance(value, Block) and not all(term.positive for term in terms(value)):
+        raise InputError(f"{where} must be positive, so write exp({value}).{hint}")
+
+
 def _check(where: str, value: Parameter, role: Role) -> None:
     if isinstance(value, Relative):
         if role is Role.RATIO:
             raise InputError(f"{where} has no units, so it cannot be Relative.")
-        value = value.value
+        if isinstance(value := value.value, Block):
+            raise InputError(f"In {where}, put Relative around the block's own parameters.")
+    if role is Role.SCALE:
+        require_positive(where, value)
     if isinstance(value, numbers.Real):
         if not math.isfinite(value) or (role is Role.SCALE and value < 0):
             kind = "finite and not negative" if role is Role.SCALE else "finite"

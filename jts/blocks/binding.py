@@ -3,19 +3,18 @@
 import dataclasses
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jts.blocks.base import Block, Parameter, Role, Sum, terms
-from jts.blocks.component import Component
-from jts.blocks.linear import Intercept, Maybe, Noise, Zero
-from jts.blocks.priors import Normal, Relative
+from jts.blocks.base import Block, Landscape, Parameter, Role, Sum, Units, everything
+from jts.blocks.linear import Intercept, Maybe, Moving, OpenLevel, Zero
+from jts.blocks.nonlinear import Nonlinear
+from jts.blocks.observations import Observation
+from jts.blocks.priors import Normal, Relative, quantiles
 from jts.errors import InputError
-from jts.kernels.kalman import StateSpace
-from jts.kernels.precision import precise
-from jts.reporting import listing
+from jts.kernels.precision import eagerly
 
 # Gives the values of one parameter, from its name and its prior.
 Sampler = Callable[[str, Any], Any]
@@ -26,14 +25,21 @@ class Survey:
     """What a model leaves to be learned."""
 
     priors: dict[str, Any]  # by the parameter's name, in the order of binding
+    landscapes: dict[str, Landscape]
     relative: bool  # some value is in units of the overall scale
     absolute: bool  # some value is in the data's units
     centred: bool  # every level and slope has a prior mean of zero
+    steady: bool  # given its parameters it is linear-Gaussian, and the same at every step
 
     @property
     def scale_free(self) -> bool:
         """Whether the overall scale can be integrated out in closed form."""
         return self.centred and not self.absolute
+
+
+class Bound(NamedTuple):
+    model: Block
+    values: dict[str, Any]  # of the free parameters, in the units of their places
 
 
 def survey(model: Block) -> Survey:
@@ -45,112 +51,146 @@ def survey(model: Block) -> Survey:
         return 0.5
 
     binder = _Binder(note, 1.0)
-    binder.block(model, "")
-    return Survey(priors, binder.relative, binder.absolute, binder.centred)
+    binder.block(model, "", Units(1.0))
+    special = any(
+        type(block).unrolled is not Block.unrolled or isinstance(block, Observation)
+        for block in everything(model)
+    )
+    flags = binder.relative, binder.absolute, binder.centred, not (special or binder.moving)
+    return Survey(priors, binder.landscapes, *flags)
 
 
-def bind(model: Block, sample: Sampler, overall_scale: Any = 1.0) -> Block:
-    """`model` with its free parameters taken from `sample`, all in the data's units."""
-    return _Binder(sample, overall_scale).block(model, "")
+def bind(model: Block, sample: Sampler, units: Units = Units(1.0), span: Any = 1.0) -> Bound:
+    """`model` with its free parameters taken from `sample`. `span` is its last observed step."""
+    binder = _Binder(sample, span)
+    return Bound(binder.block(model, "", units), binder.values)
 
 
-def state_space(model: Block) -> StateSpace:
-    """A model whose parameters are all numbers, for the kernels in `jts.kalman`.
-
-    Nothing is implied: it has only the noise and the level that it states.
-    """
-    found = survey(model)
-    if found.priors or found.relative:
-        what = listing(found.priors) or "every scale, level and slope"
-        raise InputError(f"Give {what} as a number in the data's units.")
-    return precise(lambda bound: _lower(bound).state_space())(bind(model, lambda name, prior: 0))
-
-
-def outline(model: Block) -> Component:
-    """The structure that `model` lowers to, with shapes in the place of values."""
-    return _lower.eval_shape(bind(model, lambda name, prior: 0.5))
-
-
-@jax.jit
-def _lower(model: Block) -> Component:
-    return model.lower()
-
-
-def complete(model: Block) -> Block:
-    """`model` with the intercept and the noise that it implies."""
-    parts = terms(model)
-    if not outline(Sum(parts)).has_level:
-        parts = (Intercept(), *parts)
-    if not any(isinstance(p.block if isinstance(p, Maybe) else p, Noise) for p in parts):
-        parts = (*parts, Noise())
-    return Sum(parts)
+def term_names(parts: tuple[Block, ...]) -> list[str]:
+    """Each term's kind, numbered where a sum has several of it."""
+    names = [type(part.block if isinstance(part, Maybe) else part).__name__ for part in parts]
+    return [
+        f"{name}{names[:i].count(name) + 1 if names.count(name) > 1 else ''}"
+        for i, name in enumerate(names)
+    ]
 
 
 @dataclasses.dataclass
 class _Binder:
     sample: Sampler
-    overall_scale: Any
+    span: Any
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    landscapes: dict[str, Landscape] = dataclasses.field(default_factory=dict)
+    levelled: list[Any] = dataclasses.field(default_factory=list)  # levels that have been used
     relative: bool = False
     absolute: bool = False
     centred: bool = True
+    moving: bool = False  # a block stands for a number
 
-    def block(self, block: Block, path: str) -> Block:
+    def block(self, block: Block, path: str, units: Units) -> Block:
         if isinstance(block, Sum):
-            names = [type(p.block if isinstance(p, Maybe) else p).__name__ for p in block.parts]
-            paths = [
-                f"{path}{name}{names[:i].count(name) + 1 if names.count(name) > 1 else ''}."
-                for i, name in enumerate(names)
-            ]
-            return Sum(tuple(map(self.term, block.parts, paths)))
-        return self.term(block, f"{path}{type(block).__name__}.")
+            pairs = zip(block.parts, term_names(block.parts), strict=True)
+            return Sum(tuple(self.term(part, f"{path}{name}.", units) for part, name in pairs))
+        return self.term(block, f"{path}{type(block).__name__}.", units)
 
-    def term(self, block: Block, path: str) -> Block:
-        changes = {}
-        for field in dataclasses.fields(block):
-            value = getattr(block, field.name)
+    def term(self, block: Block, path: str, units: Units) -> Block:
+        self.absolute |= units.of_data and isinstance(block, Nonlinear | Observation)
+        fields, changes = dataclasses.fields(block), {}
+        # Blocks come in their place, unless their units depend on the parameters.
+        held_last = type(block).inside is not Block.inside
+        for field in sorted(fields, key=lambda field: held_last and "role" not in field.metadata):
+            value, name = getattr(block, field.name), path + field.name
             if "role" in field.metadata:
-                value = field.metadata["default"] if value is None else value
-                changes[field.name] = self.parameter(
-                    value, field.metadata["role"], path + field.name
-                )
+                self.landscapes[name] = field.metadata["landscape"]
+                if isinstance(value, Block) and field.metadata["role"] is not Role.SIGNAL:
+                    changes[field.name] = self.varying(value, field, name, units)
+                else:
+                    value = block.default(field) if value is None else value
+                    changes[field.name] = self.parameter(value, field.metadata["role"], name, units)
             elif isinstance(value, Block):
-                changes[field.name] = (self.block if isinstance(value, Sum) else self.term)(
-                    value, path
-                )
+                inner = block.inside(units, changes)
+                if isinstance(block, Maybe) and not isinstance(value, Sum):
+                    changes[field.name] = self.term(value, path, inner)
+                else:
+                    several = sum(isinstance(getattr(block, f.name), Block) for f in fields) > 1
+                    changes[field.name] = self.block(value, f"{name}." if several else path, inner)
         return dataclasses.replace(block, **changes)
 
-    def parameter(self, value: Parameter, role: Role, name: str) -> Parameter:
+    def varying(self, block: Block, field: dataclasses.Field, name: str, units: Units) -> Parameter:
+        """A block in the place of a number."""
+        self.moving, role, default = True, field.metadata["role"], field.metadata["default"]
+        if role in (Role.RATIO, Role.TIME):
+            low, middle, high = _quartiles(default)
+            inner = Units.around(middle, (high - low) / 2)._replace(size=abs(middle) or 0.5)
+        elif isinstance(getattr(default, "value", None), OpenLevel):
+            inner = units._replace(spread=units.size if units.spread is None else units.spread)
+        else:
+            typical = units.step * (_quartiles(default)[1] if role is Role.SCALE else 1)
+            inner = units._replace(size=typical, level=None)
+        self.absolute |= units.of_data and inner.of_data
+        bound = self.block(block, f"{name}.", inner)
+        return Moving(bound, 0.0) if role is Role.CONSTANT else bound
+
+    def parameter(self, value: Parameter, role: Role, name: str, units: Units) -> Parameter:
         if role is Role.SIGNAL:
+            units = units._replace(size=units.step, level=None, spread=None)
             if isinstance(value, Block):
-                return self.block(value, f"{name}.")
-            return (
-                Zero() if _is_zero(value) else Intercept(self.parameter(value, Role.CONSTANT, name))
-            )
+                return self.block(value, f"{name}.", units)
+            if _is_zero(value):
+                return Zero()
+            return Intercept(self.parameter(value, Role.CONSTANT, name, units))
         if role is Role.RATIO:
             return self.number(value, name)
-        unit = 1.0
-        if isinstance(value, Relative):
-            value, unit, self.relative = value.value, self.overall_scale, True
-        elif not _is_zero(value):
-            self.absolute = True
+        relative = isinstance(value, Relative)
+        value = value.value if relative else value
+        if role is Role.TIME:
+            return self.number(value, name, self.span if relative else 1.0)
+        if units.of_data:
+            self.relative |= relative
+            self.absolute |= not (relative or _is_zero(value))
+        unit = units.scale if relative else 1.0
         if role is Role.SCALE:
-            return self.number(value, name) * unit
+            return self.number(value, name, unit)
+        if isinstance(value, OpenLevel):
+            return self.open_level(units)
         # NumPyro's Normal is integrated out like ours.
         gaussian = isinstance(value, Normal) or type(value).__name__ == "Normal"
         loc, scale = (value.loc, value.scale) if gaussian else (value, 0.0)
-        self.centred &= _is_zero(loc)
+        self.centred &= _is_zero(loc) or not units.of_data
         kind = type(value) if isinstance(value, Normal) else Normal
-        return kind(self.number(loc, name) * unit, self.number(scale, f"{name}.scale") * unit)
+        return kind(self.number(loc, name, unit), self.number(scale, f"{name}.scale", unit))
 
-    def number(self, value: Parameter, name: str) -> Any:
-        if isinstance(value, Block):
+    def open_level(self, units: Units) -> OpenLevel:
+        level = (0.0, units.scale if units.spread is None else units.spread)
+        if units.level and not any(units.level is used for used in self.levelled):
+            self.levelled.append(level := units.level)
+        return OpenLevel(*map(_array, level))
+
+    def number(self, value: Parameter, name: str, unit: Any = 1.0) -> Any:
+        if isinstance(value, Relative | Block):
             raise InputError(
-                f"{name} is a block, so the model is not linear-Gaussian and cannot be fitted."
-                " Give it a number or a prior; only `loc` may be a block."
+                f"In {name}, a prior holds numbers and priors. Put Relative around it."
             )
-        if isinstance(value, Relative):
-            raise InputError(f"In {name}, put Relative around the whole prior.")
-        return np.asarray(self.sample(name, value) if hasattr(value, "icdf") else value, float)
+        if not hasattr(value, "icdf"):
+            return _array(_array(value) * unit)
+        if isinstance(value, Normal) and any(
+            hasattr(part, "icdf") for part in vars(value).values()
+        ):
+            raise InputError(f"In {name}, {value} may hold a prior only as a level or a slope.")
+        self.values[name] = _array(self.sample(name, value) * unit)
+        return self.values[name]
+
+
+def _array(value: Any) -> Any:
+    return value if isinstance(value, jax.core.Tracer) else np.asarray(value, float)
+
+
+def _quartiles(default: Parameter) -> np.ndarray:
+    prior = default.value if isinstance(default, Relative) else default
+    if not hasattr(prior, "icdf"):
+        return prior + np.array([-0.5, 0.0, 0.5])
+    with eagerly():
+        return quantiles(prior, np.array([0.25, 0.5, 0.75]))
 
 
 def _is_zero(value: Parameter) -> bool:

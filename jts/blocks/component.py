@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -40,6 +41,10 @@ class Component(eqx.Module):
     has_level: bool = eqx.field(static=True, default=False)
 
     @property
+    def fixes_level(self) -> bool:
+        return self.has_level and self.level is None
+
+    @property
     def dynamics(self) -> Dynamics:
         return Dynamics(self.transition, self.disturbance, self.loading, self.drift, self.noise)
 
@@ -68,10 +73,10 @@ class Component(eqx.Module):
         )
 
 
-def design(waves: Sequence[Wave], clock: Float[np.ndarray, " steps"]) -> np.ndarray:
-    """The value of each wave at each time, counted in steps."""
+def design(waves: Sequence[Wave], clock: Float[Any, " steps"]) -> Any:
+    """The value of each wave at each time, counted in steps, in NumPy or JAX."""
     frequency, sine = np.array(waves, dtype=float).reshape(-1, 2).T
-    return np.cos(2 * np.pi * (clock[:, None] * frequency % 1 - sine / 4))
+    return clock.__array_namespace__().cos(2 * np.pi * (clock[:, None] * frequency % 1 - sine / 4))
 
 
 def add(parts: Sequence[Component]) -> Component:
@@ -105,6 +110,36 @@ def state(
         loading=jnp.ones(1),
         mean=jnp.full(1, mean),
         covariance=jnp.full((1, 1), variance),
+    )
+
+
+def known(value: ArrayLike) -> Component:
+    """A signal with nothing left to chance."""
+    return dataclasses.replace(state(1.0, 0.0), loading=jnp.full(1, value))
+
+
+def rotation(angle: ArrayLike, mean: ArrayLike, covariance: ArrayLike) -> Component:
+    """The first coordinate of a point that turns by `angle` at each step."""
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return Component(
+        transition=jnp.array([[cos, -sin], [sin, cos]]),
+        disturbance=jnp.zeros((2, 2)),
+        loading=jnp.eye(2)[0],
+        mean=jnp.asarray(mean),
+        covariance=jnp.asarray(covariance),
+    )
+
+
+def seen(part: Component, factor: ArrayLike) -> Component:
+    """The signal times a `factor` that may change with time, while its states run on."""
+    space = part.state_space()
+    return Component(
+        transition=space.transition,
+        disturbance=space.disturbance,
+        loading=space.loading * factor,
+        mean=space.initial.mean,
+        covariance=space.initial.covariance,
+        noise=part.noise * factor**2,
     )
 
 

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jts.blocks import linear, priors
+from jts.blocks import linear, nonlinear, observations, priors
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.blocks.transformed import Transformed
@@ -20,14 +20,28 @@ _NAMES: dict[str, Callable] = {
     made.__name__: made
     for made in (
         linear.AR1,
+        linear.Cycle,
         linear.DampedTrend,
+        linear.DiscreteSeasonal,
         linear.GlobalTrend,
         linear.Intercept,
+        linear.MA1,
         linear.Maybe,
         linear.Noise,
         linear.RandomWalk,
         linear.Seasonal,
         linear.Zero,
+        nonlinear.Changepoint,
+        nonlinear.GeometricRandomWalk,
+        nonlinear.NonMarkov,
+        nonlinear.Stable,
+        nonlinear.StudentT,
+        nonlinear.exp,
+        nonlinear.record,
+        nonlinear.tanh,
+        observations.Bernoulli,
+        observations.NegativeBinomial,
+        observations.Poisson,
         Transformed,
         automatic,
         priors.LogUniform,
@@ -40,19 +54,23 @@ _BUILT_IN = frozenset(_NAMES)
 
 
 def register(maker: T) -> T:
-    """Let text call a block of your own, or a function that makes one, by its name."""
+    """Let text name a block of your own, a function that makes one, or one that a block takes."""
     if maker.__name__ in _BUILT_IN:
         raise InputError(f"jts has a {maker.__name__} of its own. Choose another name.")
     _NAMES[maker.__name__] = maker
     return maker
 
 
-def parse(text: str) -> Block:
-    """The model that `text` spells.
+def parse(text: str | Block) -> Block:
+    """The model that `text` spells. One that is made of blocks already stays as it is.
 
     >>> parse("RandomWalk(loc=AR1(), scale=Uniform(0, 2)) + Seasonal(12)")
     RandomWalk(loc=AR1(), scale=Uniform(0, 2)) + Seasonal(12)
     """
+    if isinstance(text, Block):
+        return text
+    if not isinstance(text, str):
+        raise InputError(f"A model is made of jts.blocks, or is their text; not {text!r}.")
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"A model's text may have {MAX_CHARACTERS:,} characters at most.")
     try:
@@ -89,8 +107,9 @@ def _value(node: ast.expr, depth: int) -> Any:
         case ast.Call():
             return _made(node, depth + 1)
         case ast.Name(id=name):
-            _maker(name)
-            raise InputError(f"{name} needs its brackets: {name}().")
+            if depth and not isinstance(_maker(name), type):
+                return _maker(name)
+            raise InputError(f"{_maker(name).__name__} needs its brackets: {name}().")
     raise InputError("A model holds only blocks, priors, numbers and +.")
 
 
@@ -118,7 +137,7 @@ def _maker(name: str) -> Callable:
     if name not in _NAMES:
         close = difflib.get_close_matches(name, _NAMES, 1)
         hint = f"Did you mean {close[0]}?" if close else f"There are {listing(sorted(_NAMES), 30)}."
-        raise InputError(f"{name} is no block or prior, unless it is registered. {hint}")
+        raise InputError(f"{name} is no block, prior or function, unless it is registered. {hint}")
     return _NAMES[name]
 
 

@@ -5,14 +5,19 @@ A NumPyro distribution with a CDF serves wherever these do.
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr
+from jaxtyping import Array
 
 from jts.errors import InputError
 from jts.kernels.precision import is_traced
 
+TABULATED = 6.0  # standard deviations
 # The NumPyro priors that have a spelling, with what they take.
 NUMPYRO_ARGUMENTS = {
     **dict.fromkeys(("Cauchy", "Laplace", "Logistic", "LogNormal", "Normal"), ("loc", "scale")),
@@ -31,6 +36,8 @@ def spelled(value: Any) -> str:
     if kind.__module__.startswith("numpyro") and kind.__name__ in NUMPYRO_ARGUMENTS:
         parts = (spelled(getattr(value, name)) for name in NUMPYRO_ARGUMENTS[kind.__name__])
         return f"dist.{kind.__name__}({', '.join(parts)})"
+    if callable(value) and hasattr(value, "__name__"):
+        return value.__name__
     is_scalar = eqx.is_array(value) and not value.ndim and not is_traced(value)
     return repr(value.item() if is_scalar else value)
 
@@ -103,6 +110,34 @@ class Relative(eqx.Module):
 
     def __repr__(self) -> str:
         return f"Relative({spelled(self.value)})"
+
+
+def from_scores(prior: Any) -> Callable[[Array], Array]:
+    """The prior's value at the quantile of a standard normal score, for use under `grad`."""
+    match prior:
+        case Uniform(low=low, high=high):
+            return lambda score: low + (high - low) * ndtr(score)
+        case LogUniform(low=low, high=high):
+            return lambda score: low * jnp.exp(math.log(high / low) * ndtr(score))
+        case Normal(loc=loc, scale=scale):
+            return lambda score: loc + scale * score
+    from numpyro.distributions import constraints
+    from numpyro.distributions.transforms import biject_to
+
+    # Few of NumPyro's priors have quantiles in JAX, so they are read from a table.
+    bijection = biject_to(getattr(prior, "support", constraints.real))
+    scores = np.linspace(-TABULATED, TABULATED, 2049)
+    table = np.asarray(bijection.inv(quantiles(prior, np.asarray(ndtr(scores)))))
+    scores, table = scores[np.isfinite(table)], table[np.isfinite(table)]
+    return lambda score: bijection(jnp.interp(score, scores, table, "extrapolate", "extrapolate"))
+
+
+def to_numpyro(prior: Any) -> Any:
+    from numpyro import distributions
+
+    if isinstance(prior, Uniform | LogUniform | Normal):
+        return getattr(distributions, type(prior).__name__)(*vars(prior).values())
+    return prior
 
 
 def quantiles(prior: Any, shares: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The `jts` command. It imports JAX and pandas only once it has work to do."""
 
 import dataclasses
+import functools
 import gc
 import logging
 import os
@@ -67,6 +68,7 @@ def forecast(
     horizon: int,
     reading: Annotated[Reading, Parameter(show=True)] = Reading(),
     model: str | None = None,
+    method: Literal["bank", "nested", "nuts", "mh", "vi"] | None = None,
     season: str | None = None,
     allow_negative: bool = False,
     hierarchy: str | None = None,
@@ -79,6 +81,7 @@ def forecast(
     out: Path | None = None,
     plot: Path | None = None,
     summary: Path | None = None,
+    components: Path | None = None,
 ) -> None:
     """Forecast every series of a table.
 
@@ -86,6 +89,7 @@ def forecast(
         data: A CSV, TSV, Parquet or xlsx file, long or wide.
         horizon: How many steps to forecast.
         model: Such as "RandomWalk() + Seasonal(12)". By default, the automatic model.
+        method: How to fit that model. By default, one that suits it.
         season: Periods in steps, such as 24,168, or none. By default, the calendar's.
         allow_negative: Let series that were never negative be forecast below zero.
         hierarchy: Forecast these sums too, so that all add up: "state/region * purpose".
@@ -98,13 +102,14 @@ def forecast(
         out: Write the forecast to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
         plot: Draw a fan chart in this .png, .svg or .pdf file.
         summary: Write each series' transform, components and status to this table.
+        components: Write the history's decomposition to this table, or draw it in this picture.
     """
-    periods = None if season is None else [] if season == "none" else _numbers("--season", season)
     if ended not in (None, "none") and not str(ended).isdecimal():
         raise InputError(f"--ended takes a number of steps, or none; not {ended!r}.")
     fitting = {
         "model": model,
-        "season": periods,
+        "method": method,
+        "season": _periods(season),
         "allow_negative": allow_negative,
         "hierarchy": hierarchy,
         "reconcile": reconcile,
@@ -113,7 +118,7 @@ def forecast(
     levels = _numbers("--quantiles", quantiles)
     from jts.edges import commands
 
-    outputs = commands.Outputs(out, plot, summary)
+    outputs = commands.Outputs(out, plot, summary, components)
     commands.forecast(data, vars(reading), fitting, horizon, per, levels, draws, seed, outputs)
 
 
@@ -154,6 +159,75 @@ def reconcile(
     )
 
 
+@Parameter(name="*", group="Results")
+@dataclasses.dataclass(frozen=True)
+class Ranking:
+    """
+    Attributes:
+        top: Show only this many models for each series.
+        out: Write the ranking to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
+        forecast: Write the average of the models' forecasts to this table.
+        horizon: The steps of that forecast.
+        quantiles: Those to give beside its mean.
+        seed: The same seed gives the same result.
+    """
+
+    top: int | None = None
+    out: Path | None = None
+    forecast: Path | None = None
+    horizon: int | None = None
+    quantiles: str = "0.1,0.5,0.9"
+    seed: int = 0
+
+    @property
+    def options(self) -> dict:
+        return vars(self) | {"quantiles": _numbers("--quantiles", self.quantiles)}
+
+
+@app.command
+def compare(
+    data: Path,
+    /,
+    *,
+    model: list[str],
+    reading: Annotated[Reading, Parameter(show=True)] = Reading(),
+    ranking: Annotated[Ranking, Parameter(show=True)] = Ranking(),
+) -> None:
+    """Weigh models by their evidence, for each series.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        model: Such as "RandomWalk() + Seasonal(12)". Give it once for each model.
+    """
+    from jts.edges import commands
+
+    weigh = functools.partial(jts.compare, models=[jts.blocks.parse(text) for text in model])
+    commands.rank(data, vars(reading), weigh, **ranking.options)
+
+
+@app.command
+def search(
+    data: Path,
+    /,
+    *,
+    budget: int = 30,
+    season: str | None = None,
+    reading: Annotated[Reading, Parameter(show=True)] = Reading(),
+    ranking: Annotated[Ranking, Parameter(show=True)] = Ranking(),
+) -> None:
+    """Look for the model of each series, by evidence.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        budget: The most models to try on a series.
+        season: Periods in steps, such as 24,168, or none. By default, the calendar's.
+    """
+    from jts.edges import commands
+
+    weigh = functools.partial(jts.search, budget=budget, season=_periods(season))
+    commands.rank(data, vars(reading), weigh, **ranking.options)
+
+
 @app.command
 def run(
     config: Path,
@@ -180,6 +254,10 @@ def run(
     from jts.edges import jobs
 
     jobs.run(config, [*(changes or ()), *more], out)
+
+
+def _periods(season: str | None) -> list[float] | None:
+    return None if season is None else [] if season == "none" else _numbers("--season", season)
 
 
 def _numbers(option: str, text: str) -> list[float]:

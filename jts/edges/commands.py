@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +12,13 @@ import pandas as pd
 import platformdirs
 
 import jts
-from jts.edges.writing import TABLE_FORMATS, require_destination, write_text
+from jts.edges.writing import PLOT_FORMATS, TABLE_FORMATS, require_destination, write_text
 from jts.errors import InputError, require_count
 from jts.hierarchy import formula
 from jts.reporting import listing, log, printable
-from jts.verbs.forecast import checked_levels, draws_for
+from jts.verbs.forecast import draws_for
 from jts.verbs.reconcile import reading_options
+from jts.verbs.tables import checked_levels
 
 TERMINAL_ROWS = 24
 
@@ -26,19 +27,17 @@ class Outputs(NamedTuple):
     out: Path | None
     plot: Path | None = None
     summary: Path | None = None
+    components: Path | None = None
+    forecast: Path | None = None
 
     def check(self, *inputs: Path | None) -> None:
         """Refuse a file that could not be written, or would replace another of the job's."""
         sources = [path for path in inputs if path]
         taken = {path.resolve() for path in sources}
-        formats: list[Collection[str]] = [TABLE_FORMATS] * 3
-        if self.plot:
-            from jts.edges.plots import PLOT_FORMATS
-
-            formats[1] = PLOT_FORMATS
-        for path, allowed in zip(self, formats, strict=True):
+        formats = {"plot": PLOT_FORMATS, "components": TABLE_FORMATS + PLOT_FORMATS}
+        for name, path in self._asdict().items():
             if path is not None:
-                require_destination(path, allowed)
+                require_destination(path, formats.get(name, TABLE_FORMATS))
                 if path.resolve() in taken or (path.exists() and any(map(path.samefile, sources))):
                     raise InputError(f"{path} is the input or another output. Choose another name.")
                 taken.add(path.resolve())
@@ -64,23 +63,58 @@ def forecast(
     outputs: Outputs,
 ) -> None:
     draws_for(horizon, draws)
-    require_count("seed", seed, most=2**31 - 1, least=0)
     checked_levels(quantiles)
     outputs.check(data)
     cache_compilation()
+    key = _key(seed)
 
     series, fitting = inputs(data, reading, fitting)
     draws_for(horizon, draws, fitting["hierarchy"])
-    fit = jts.fit(series, **fitting)
+    fit = jts.fit(series, **fitting, key=key)
     if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
         log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
-    result = jts.forecast(fit, horizon, jax.random.key(seed), draws)
+    result = jts.forecast(fit, horizon, key, draws)
     frame = (result if per is None else result.per(per)).to_frame(quantiles)
+    if outputs.components and outputs.components.suffix.lower() in PLOT_FORMATS:
+        jts.plot(jts.decompose(fit, key), outputs.components)
+    elif outputs.components:
+        jts.write(jts.decompose(fit, key).to_frame(quantiles), outputs.components)
     if outputs.summary:
         jts.write(fit.summary(), outputs.summary)
     if outputs.plot:
         jts.plot(result, outputs.plot)
     outputs.finish(frame)
+
+
+def rank(
+    data: Path,
+    reading: dict[str, Any],
+    weigh: Callable[..., Any],
+    top: int | None,
+    out: Path | None,
+    forecast: Path | None,
+    horizon: int | None,
+    quantiles: list[float],
+    seed: int,
+) -> None:
+    """`weigh` is `jts.compare` or `jts.search`, with all but the series and the key."""
+    if (forecast is None) != (horizon is None):
+        raise InputError("--forecast and --horizon go together.")
+    draws_for(1 if horizon is None else horizon, None)
+    require_count("top", 1 if top is None else top, most=10**6)
+    checked_levels(quantiles)
+    (outputs := Outputs(out, forecast=forecast)).check(data)
+    cache_compilation()
+
+    result = weigh(jts.read(data, **reading), key=(key := _key(seed)))
+    if forecast and horizon:
+        jts.write(jts.forecast(result.average(key=key), horizon, key).to_frame(quantiles), forecast)
+    outputs.finish(result.to_frame(top))
+
+
+def _key(seed: int) -> jax.Array:
+    require_count("seed", seed, most=2**31 - 1, least=0)
+    return jax.random.key(seed)
 
 
 def inputs(

@@ -18,7 +18,8 @@ from jts.errors import InputError
 from jts.hierarchy.methods import Method
 from jts.kernels.precision import in_precision
 from jts.reporting import listing, log
-from jts.verbs.forecast import QUANTILES, checked_levels, draws_for
+from jts.verbs.forecast import draws_for
+from jts.verbs.tables import QUANTILES, checked_levels
 
 # Other jobs are modules in this folder of the working directory, each with a `Config` and a `run`.
 EXPERIMENTS = Path("experiments")
@@ -26,6 +27,7 @@ EXPERIMENTS = Path("experiments")
 
 class _Fitting(Section):
     model: str | None = None
+    method: str | None = None
     season: float | list[float] | None = None
     allow_negative: bool = False
     hierarchy: str | None = None
@@ -62,7 +64,7 @@ class BacktestConfig(_Forecasting):
 def forecast(config: ForecastConfig, results: Results) -> None:
     checked_levels(config.quantiles)
     series, fitting = config.inputs()
-    fit = jts.fit(series, **fitting)
+    fit = jts.fit(series, **fitting, key=jax.random.key(config.seed))
     result = jts.forecast(fit, config.horizon, jax.random.key(config.seed), config.draws)
     totals = result if config.per is None else result.per(config.per)
     results.table("forecast", totals.to_frame(config.quantiles))
@@ -71,8 +73,6 @@ def forecast(config: ForecastConfig, results: Results) -> None:
 
 
 def backtest(config: BacktestConfig, results: Results) -> None:
-    from jts.edges.plots import plot_backtest
-
     series, fitting = config.inputs()
     options: Any = {
         "spacing": config.spacing,
@@ -84,7 +84,7 @@ def backtest(config: BacktestConfig, results: Results) -> None:
     for grouping in ("level", "step"):
         results.table(f"by_{grouping}", result.scores(grouping))
     jts.write(result.scores("series"), results.folder / "by_series.csv")
-    results.figure("backtest", plot_backtest(result))
+    results.figure("backtest", jts.plot(result))
 
 
 JOBS: dict[str, tuple[type[Config], Callable]] = {

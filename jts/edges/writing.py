@@ -15,6 +15,7 @@ from jts.reporting import listing, printable
 from jts.series.timeseries import TimeSeries
 
 TABLE_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
+PLOT_FORMATS = (".png", ".svg", ".pdf")
 EXCEL_ROWS = 2**20 - 1
 
 

@@ -1,7 +1,7 @@
 """Fixed batch shapes, so that a few compiled kernels serve every input."""
 
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ def batches(items: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, int]]:
         yield np.resize(real, size), len(real)
 
 
-def take(tree: T, index: np.ndarray | slice) -> T:
+def take(tree: T, index: Any) -> T:
     """Index the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 

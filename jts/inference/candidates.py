@@ -9,15 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jts.blocks import binding, component
-from jts.blocks.base import Block
+from jts.blocks import binding, completion, component
+from jts.blocks.base import Block, Units, terms
+from jts.blocks.observations import Observation
 from jts.blocks.priors import LogUniform, quantiles
 from jts.blocks.transformed import Transformed
+from jts.errors import InputError
 from jts.inference.batching import batches, concatenate, take
 from jts.inference.panel import Panel
 from jts.kernels import kalman, strided
+from jts.kernels.transforms import POWERS
 
 OVERALL_SCALE = "overall scale"
+MAX_STATES = 512
 LOWERED_AT_ONCE = 64
 # Above this many states, longer strides pay for their larger Cholesky factors.
 SMALL_STATE = 48
@@ -39,7 +43,7 @@ class Space:
     transforms: tuple[str, ...]
     knee: float
     priors: dict[str, object]
-    scale_free: bool
+    survey: binding.Survey
     waves: tuple[component.Wave, ...]
     states: int
     open_level: bool
@@ -47,28 +51,39 @@ class Space:
     @staticmethod
     def of(model: Block) -> "Space":
         outer = model if isinstance(model, Transformed) else Transformed(model, ("none",))
-        model = binding.complete(outer.model)
-        survey, shape = binding.survey(model), binding.outline(model)
+        model = completion.complete(outer.model)
+        counts = isinstance(model, Observation)
+        if counts and outer.transforms != ("none",):
+            raise InputError(f"{type(model).__name__} takes the data as they are, untransformed.")
+        survey = binding.survey(model)
+        shape = completion.outline(model.model if isinstance(model, Observation) else model)
         priors = dict(survey.priors)
-        if survey.relative and not survey.scale_free:
+        # Noise whose scale is a path leaves an overall scale nothing to tell.
+        pinned = any(isinstance(getattr(p, "scale", 0), Block) for p in terms(model) if p.noisy)
+        if survey.relative and not (survey.scale_free or pinned):
             priors[OVERALL_SCALE] = None
-        states, open_level = len(shape.loading) + len(shape.waves), shape.level is not None
+        states = len(shape.loading) + len(shape.waves)
+        if states > MAX_STATES:
+            raise InputError(f"The model has {states} states, and the limit is {MAX_STATES}.")
+        open_level = shape.level is not None and not counts
         return Space(
-            model,
-            outer.transforms,
-            outer.knee,
-            priors,
-            survey.scale_free,
-            shape.waves,
-            states,
-            open_level,
+            model, outer.transforms, outer.knee, priors, survey, shape.waves, states, open_level
         )
+
+    @property
+    def powers(self) -> tuple[float, ...]:
+        return tuple(POWERS[name] for name in self.transforms)
+
+    @property
+    def scale_free(self) -> bool:
+        return self.survey.scale_free
 
     def scaled_to(self, panel: Panel) -> "Space":
         """Give an overall scale that cannot be integrated out a prior that suits `panel`."""
         if OVERALL_SCALE not in self.priors:
             return self
-        prior = LogUniform(*panel.scale_range)
+        lows, highs = panel.scale_ranges
+        prior = LogUniform(float(lows[panel.allowed].min()), float(highs[panel.allowed].max()))
         return dataclasses.replace(self, priors={**self.priors, OVERALL_SCALE: prior})
 
     @property
@@ -85,7 +100,8 @@ class Space:
     def bound(self, points: Float[np.ndarray, "k dimensions"]) -> Block:
         """The model with an array of k values in the place of each parameter."""
         values = self.parameters(points)
-        model = binding.bind(self.model, lambda name, _: values[name], values.get(OVERALL_SCALE, 1))
+        units = Units(values.get(OVERALL_SCALE, 1.0))
+        model = binding.bind(self.model, lambda name, _: values[name], units).model
         return jax.tree.map(lambda leaf: np.broadcast_to(leaf, len(points)), model)
 
     def candidates(self, points: Float[np.ndarray, "k dimensions"]) -> Candidates:

@@ -35,6 +35,23 @@ def loadings(innovations: Float[np.ndarray, "n window"]) -> Float[np.ndarray, "n
     return (innovations * np.sqrt(shared / np.where(squares > 0, squares, 1))).astype(np.float32)
 
 
+def latest(errors: Float[np.ndarray, "n steps"], lengths: np.ndarray) -> np.ndarray:
+    """The window of each row that ends at its length, with zeros before its start."""
+    places = lengths[:, None] + np.arange(-min(WINDOW, errors.shape[1]), 0)
+    return np.take_along_axis(errors, np.maximum(places, 0), axis=1) * (places >= 0)
+
+
+def coupled(
+    rng: np.random.Generator,
+    totals: Float[np.ndarray, " paths"],
+    loading: Float[np.ndarray, " window"],
+    common: Float[np.ndarray, "window paths"],
+) -> Int[np.ndarray, " paths"]:
+    """An order for finished paths, in which their totals move with other series' totals."""
+    normals = loading @ common + np.sqrt(1 - loading @ loading) * rng.normal(size=len(totals))
+    return np.argsort(totals, kind="stable")[np.argsort(np.argsort(normals))]
+
+
 def mixes(rng: np.random.Generator, window: int, steps: int, paths: int) -> Mixes:
     count = min(steps * paths, MOST_MIXES)
     return Mixes(

@@ -6,8 +6,13 @@ import jax
 import numpy as np
 
 
-def to_arviz(draws: Any, statistics: dict[str, Any], attributes: dict[str, Any]) -> Any:
-    """Each leaf of `draws` and `statistics` begins with the axes chain and draw."""
+def to_arviz(
+    draws: Any,
+    statistics: dict[str, Any],
+    attributes: dict[str, Any],
+    series: list[str] | None = None,
+) -> Any:
+    """Each leaf of `draws` and `statistics` has the axes chain and draw, and then any `series`."""
     try:
         import arviz
     except ImportError:
@@ -19,6 +24,12 @@ def to_arviz(draws: Any, statistics: dict[str, Any], attributes: dict[str, Any])
     }
     groups: Any = {"posterior": posterior, "sample_stats": statistics}
     # ArviZ 1.0, which needs Python 3.12, takes the groups as one argument.
-    result = arviz.from_dict(**groups) if arviz.__version__ < "1" else arviz.from_dict(groups)
+    axes: Any = (
+        {"coords": {"series": series}, "dims": {n: ["series"] for n in posterior | statistics}}
+        if series
+        else {}
+    )
+    old = arviz.__version__ < "1"
+    result = arviz.from_dict(**groups, **axes) if old else arviz.from_dict(groups, **axes)
     result["posterior"].attrs.update(attributes)
     return result

@@ -122,15 +122,17 @@ class Panel:
         slopes = np.exp(self.log_slopes(levels[:, None])[..., 0])
         return np.where(short, expected, 0)[:, None] * slopes
 
-    @property
-    def scale_range(self) -> tuple[float, float]:
-        """Bounds that hold the overall scale of every series, with a wide margin."""
+    @functools.cached_property
+    def moves(self) -> Float[np.ndarray, "n transforms"]:
+        """The mean size of the transformed values' changes, of those that are not zero."""
         changes = abs(np.diff(self._transformed(self.values, slice(None)), axis=2))
         moves = np.nansum(changes, axis=2) / np.maximum(np.sum(changes > 0, axis=2), 1)
-        finest = np.where(moves > 0, np.minimum(moves, self.spreads), self.spreads)
-        return float(finest[self.allowed].min()) / 1000, float(
-            self.spreads[self.allowed].max()
-        ) * 10
+        return np.where(moves > 0, moves, self.spreads)
+
+    @property
+    def scale_ranges(self) -> tuple[Float[np.ndarray, "n transforms"], np.ndarray]:
+        """Bounds that hold the overall scale, with a wide margin."""
+        return np.minimum(self.moves, self.spreads) / 1000, self.spreads * 10
 
     def log_slopes(self, values: Float[np.ndarray, "n m"]) -> Float[np.ndarray, "n transforms m"]:
         """log dz/dy at `values`, where z is transformed and in its units."""
@@ -157,7 +159,7 @@ class Panel:
         later = self.counts[:, None] - np.cumsum(scored, axis=1)
         return scored * (1 - 1 / memory) ** later
 
-    def z(self, rows: np.ndarray, steps: int) -> Float[np.ndarray, "rows transforms steps"]:
+    def z(self, rows: np.ndarray | slice, steps: int) -> Float[np.ndarray, "rows transforms steps"]:
         """The first `steps` transformed values in their units, with zeros in the gaps."""
         z = self._transformed(self.values[rows, :steps], rows) / self.units[rows, :, None]
         return _fitted(np.where(np.isnan(z), 0.0, z), steps)

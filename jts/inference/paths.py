@@ -98,21 +98,22 @@ def sample(
         for batch, real in track(list(batches(np.arange(len(section)), at_once)), "Drawing paths"):
             rows = section[batch]
             generators = [np.random.default_rng([*seed, *streams[row]]) for row in rows]
-            sigmas = np.stack([
-                _sigmas(rng, posterior.shape[row], posterior.scale[row], pairs)
+            scales = np.stack([
+                sigmas(rng, posterior.shape[row], posterior.scale[row], pairs)
                 for rng, row in zip(generators, rows, strict=True)
             ])  # fmt: skip
             # Shuffled, or the draws of different series would share their candidates' order.
             orders = np.stack([rng.permutation(pairs * kept) for rng in generators])
             keys = np.stack([rng.integers(2**32, size=2, dtype=np.uint32) for rng in generators])
             inputs = (take(plans, rows_of_plans[batch]), states.means[rows], take(scaling, rows))
-            paths = _draw(keys, *inputs, sigmas, orders, loadings[rows], mixes, horizon)
+            paths = _draw(keys, *inputs, scales, orders, loadings[rows], mixes, horizon)
             yield rows[:real], np.asarray(paths)[:real, :, :draws]
 
 
-def _sigmas(
+def sigmas(
     rng: np.random.Generator, shape: np.ndarray, scale: np.ndarray, count: int
 ) -> np.ndarray:
+    """`count` draws of the overall scale for each inverse gamma."""
     if np.isinf(shape).all():
         return np.ones((len(shape), count))
     return np.sqrt(scale[:, None] / rng.standard_gamma(shape[:, None], (len(shape), count)))

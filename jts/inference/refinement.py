@@ -5,6 +5,7 @@ the weights of some collapsed series, on the probit scale where the prior is sta
 candidate, old or new, is then weighed against the mixture of all the proposals.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -58,16 +59,26 @@ def propose(
     shift = np.random.default_rng(len(points)).random(size)
     normals = ndtri(np.clip((lattice(count, size) + shift) % 1, EDGE, 1 - EDGE))
     drawn, proposals = [], []
-    for number, weights in enumerate(_flattened(log_weights[chosen], 2 * size + 4)):
-        mean = weights @ x
-        covariance = (x - mean).T * weights @ (x - mean)
-        # Few points estimate correlations badly.
-        covariance = 0.7 * covariance + 0.3 * np.diag(np.diag(covariance)) + EDGE * np.eye(size)
+    for number, (mean, covariance) in enumerate(moments(x, log_weights[chosen])):
         root = INFLATION * np.linalg.cholesky(covariance)
         own = normals[number :: len(chosen)]
         drawn.append(mean + own @ root.T)
         proposals.append(Proposal(len(own), mean, root))
     return np.clip(ndtr(np.concatenate(drawn)), EDGE, 1 - EDGE), proposals
+
+
+def moments(
+    x: Float[np.ndarray, "k d"], log_weights: Float[np.ndarray, "n k"]
+) -> Iterator[tuple[Float[np.ndarray, " d"], Float[np.ndarray, "d d"]]]:
+    """A mean and a covariance for each row of weights, which stay sound where those are few."""
+    size = x.shape[1]
+    for weights in _flattened(log_weights, 2 * size + 4):
+        mean = weights @ x
+        covariance = (x - mean).T * weights @ (x - mean)
+        # Few points estimate correlations badly.
+        doubt = min(0.3, 10 * size * np.sum(weights**2))
+        diagonal = np.diag(doubt * np.diag(covariance) + EDGE)
+        yield mean, (1 - doubt) * covariance + diagonal
 
 
 def thinned(

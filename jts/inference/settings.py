@@ -1,4 +1,4 @@
-"""Settings of the candidate bank."""
+"""Settings of the methods of inference."""
 
 import dataclasses
 import math
@@ -36,3 +36,70 @@ class Bank:
             raise InputError(f"foresight must lie between 0 and 1, not {self.foresight}.")
         if not (self.pooling > 0 and self.trust > 0 and self.memory >= 4):
             raise InputError("pooling and trust must be positive, and memory 4 or more.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chains:
+    chains: int = 4
+    warmup: int = 400
+    draws: int = 500
+
+    def __post_init__(self) -> None:
+        require_count("chains", self.chains, most=256, least=2)
+        require_count("warmup", self.warmup, most=10**6, least=20)
+        require_count("draws", self.draws, most=10**6, least=8)
+
+
+@dataclasses.dataclass(frozen=True)
+class NUTS(_Chains):
+    """The No-U-Turn sampler, with Metropolis jumps for a changepoint's date and the like.
+
+    Attributes:
+        chains: For each series.
+        warmup: Steps of each chain that tune it, and are then dropped.
+        draws: Kept from each chain.
+        acceptance: Raise it, towards 1, if steps diverge.
+        depth: A step takes up to 2^depth gradients.
+    """
+
+    acceptance: float = 0.85
+    depth: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("depth", self.depth, most=14)
+        if not 0 < self.acceptance < 1:
+            raise InputError(f"acceptance must lie between 0 and 1, not {self.acceptance}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Metropolis(_Chains):
+    """Random-walk Metropolis-Hastings.
+
+    Attributes:
+        chains: For each series.
+        warmup: Steps of each chain that tune it, and are then dropped.
+        draws: Kept from each chain.
+        thinning: Steps for each draw kept. By default, three for each unknown.
+    """
+
+    thinning: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.thinning is not None:
+            require_count("thinning", self.thinning, most=10**4)
+
+
+@dataclasses.dataclass(frozen=True)
+class Variational:
+    """A Gaussian fitted to the posterior. It has no learning rate, and stops by itself.
+
+    Attributes:
+        steps: It is reported as not converged if it has not stopped after this many.
+    """
+
+    steps: int = 20_000
+
+    def __post_init__(self) -> None:
+        require_count("steps", self.steps, most=10**7, least=100)

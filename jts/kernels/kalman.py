@@ -4,7 +4,8 @@ Durbin and Koopman (2012), "Time Series Analysis by State Space Methods", chapte
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.kernels import linalg
 from jts.kernels.precision import precise
+
+# The axes of each part of a `StateSpace` at one step.
+AXES = {"transition": 2, "disturbance": 2, "loading": 1, "noise": 0}
+# Up to this size, a transition is applied without a matrix product.
+SMALL = 8
 
 
 class Gaussian(NamedTuple):
@@ -24,13 +30,14 @@ class Gaussian(NamedTuple):
 class StateSpace(NamedTuple):
     """y(t) = loading(t)·x(t) + N(0, noise(t)),  x(t+1) = transition·x(t) + N(0, disturbance).
 
-    `initial` is the distribution of x(0), before y(0) is seen. `loading` and `noise` may have a
-    leading axis of steps. `noise` and `disturbance` are variances, and may be singular.
+    `initial` is the distribution of x(0), before y(0) is seen. The others may have a leading axis
+    of steps. `noise` and `disturbance` are variances, and may be singular. A `transition` smaller
+    than the state moves its first entries, and the rest stay as they are.
     """
 
     initial: Gaussian
-    transition: Float[Array, "d d"]
-    disturbance: Float[Array, "d d"]
+    transition: Float[Array, "*steps p p"]
+    disturbance: Float[Array, "*steps d d"]
     loading: Float[Array, "*steps d"]
     noise: Float[Array, "*steps"]
 
@@ -65,21 +72,21 @@ def filter(model: StateSpace, y: Float[Array, " steps"]) -> Filtered:
     """
     model, y = _promoted(model, y)
 
-    def step(state: Gaussian, inputs: tuple[Array, Array, Array]) -> tuple[Gaussian, tuple]:
-        value, loading, noise = inputs
-        mean, cross = loading @ state.mean, state.covariance @ loading
-        variance = loading @ cross + noise
+    def step(state: Gaussian, now: StateSpace, value: Array) -> tuple[Gaussian, tuple]:
+        mean, cross = _dot(now.loading, state.mean), _dot(state.covariance, now.loading)
+        variance = _dot(now.loading, cross) + now.noise
         error, precision = _surprise(value, mean, variance)
         filtered = Gaussian(
             state.mean + cross * error * precision,
             state.covariance - jnp.outer(cross, cross) * precision,
         )
-        spread = model.transition @ filtered.covariance @ model.transition.T + model.disturbance
-        following = Gaussian(model.transition @ filtered.mean, (spread + spread.T) / 2)
+        spread = _moved(now.transition, _moved(now.transition, filtered.covariance).T)
+        following = Gaussian(
+            _moved(now.transition, filtered.mean), (spread + spread.T) / 2 + now.disturbance
+        )
         return following, (state, filtered, mean, variance)
 
-    inputs = (y, *_per_step(model, len(y)))
-    _, (predicted, filtered, mean, variance) = jax.lax.scan(step, model.initial, inputs)
+    _, (predicted, filtered, mean, variance) = _scan(step, model.initial, model, y)
     error, precision = _surprise(y, mean, variance)
     log_variance = jnp.log(jnp.where(jnp.isnan(y), 1, 2 * jnp.pi * variance))
     log_likelihood = -jnp.sum(log_variance + error**2 * precision) / 2
@@ -93,22 +100,38 @@ def smooth(model: StateSpace, y: Float[Array, " steps"]) -> Gaussian:
     model, y = _promoted(model, y)
     forward = filter(model, y)
 
-    def step(carry: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], Gaussian]:
-        score, information = carry
-        (mean, covariance), loading, error, precision = inputs
-        gain = model.transition @ covariance @ loading * precision
-        passed = model.transition - jnp.outer(gain, loading)
-        score = loading * error * precision + passed.T @ score
-        information = jnp.outer(loading, loading) * precision + passed.T @ information @ passed
+    def step(carry: tuple[Array, Array], now: StateSpace, inputs: tuple) -> tuple[tuple, Gaussian]:
+        (mean, covariance), error, precision = inputs
+        loading, identity = now.loading, jnp.eye(len(mean), dtype=mean.dtype)
+        passed = _moved(
+            now.transition, identity - jnp.outer(covariance @ loading, loading) * precision
+        )
+        score = loading * error * precision + passed.T @ carry[0]
+        information = jnp.outer(loading, loading) * precision + passed.T @ carry[1] @ passed
         smoothed = Gaussian(
             mean + covariance @ score, covariance - covariance @ information @ covariance
         )
         return (score, information), smoothed
 
-    loadings, _ = _per_step(model, len(y))
-    inputs = (forward.predicted, loadings, *_surprise(y, forward.mean, forward.variance))
-    end = (jnp.zeros_like(model.initial.mean), jnp.zeros_like(model.transition))
-    return jax.lax.scan(step, end, inputs, reverse=True)[1]
+    inputs = (forward.predicted, *_surprise(y, forward.mean, forward.variance))
+    end = jax.tree.map(jnp.zeros_like, tuple(model.initial))
+    return _scan(step, end, model, inputs, reverse=True)[1]
+
+
+def smoothed_means(model: StateSpace, y: Float[Array, " steps"]) -> Float[Array, "steps d"]:
+    """The means of `smooth`, in less time. Durbin and Koopman's fast smoother, section 4.6."""
+    forward = filter(model, y)
+
+    def back(later: Array, now: StateSpace, inputs: tuple) -> tuple[Array, Array]:
+        cross, error, precision = inputs
+        score = _moved(now.transition.T, later)
+        return score + now.loading * (error - _dot(cross, score)) * precision, later
+
+    crosses = _dot(forward.predicted.covariance, model.loading[..., None, :])
+    inputs = (crosses, *_surprise(y, forward.mean, forward.variance))
+    first, scores = _scan(back, jnp.zeros_like(model.initial.mean), model, inputs, reverse=True)
+    start = model.initial.mean + _dot(model.initial.covariance, first)
+    return _walk(model, start, _dot(model.disturbance, scores[:, None, :]))
 
 
 @precise
@@ -118,13 +141,19 @@ def simulate(key: PRNGKeyArray, model: StateSpace, steps: int) -> Simulated:
     (model,) = _promoted(model)
     state_key, noise_key = jax.random.split(key)
     dtype = model.transition.dtype
-    normals = jax.random.normal(state_key, (steps + 1, len(model.transition)), dtype)
-    first = model.initial.mean + linalg.root(model.initial.covariance) @ normals[0]
-    shocks = normals[1:] @ linalg.root(model.disturbance).T
-    _, states = jax.lax.scan(lambda x, shock: (model.transition @ x + shock, x), first, shocks)
-    loadings, noise = _per_step(model, steps)
-    errors = jnp.sqrt(noise) * jax.random.normal(noise_key, (steps,), dtype)
-    return Simulated(states, jnp.sum(states * loadings, axis=1) + errors)
+    normals = jax.random.normal(state_key, (steps + 1, len(model.initial.mean)), dtype)
+    states = generate(model, normals[0], normals[1:])
+    errors = jnp.sqrt(model.noise) * jax.random.normal(noise_key, (steps,), dtype)
+    return Simulated(states, _dot(states, model.loading) + errors)
+
+
+def generate(
+    model: StateSpace, start: Float[Array, " d"], shocks: Float[Array, "steps d"]
+) -> Float[Array, "steps d"]:
+    """The states that these standard normals stand for."""
+    first = model.initial.mean + _dot(linalg.root(model.initial.covariance), start)
+    root = jax.vmap(linalg.root) if model.disturbance.ndim == 3 else linalg.root
+    return _walk(model, first, _dot(root(model.disturbance), shocks[:, None, :]))
 
 
 @precise
@@ -134,9 +163,15 @@ def sample_states(
 ) -> Float[Array, "steps d"]:
     """One joint draw of all states given `y`: Durbin and Koopman's simulation smoother."""
     model, y = _promoted(model, y)
-    draw = simulate(key, model, len(y))
+    return conditioned(model, simulate(key, model, len(y)), y)
+
+
+def conditioned(
+    model: StateSpace, draw: Simulated, y: Float[Array, " steps"]
+) -> Float[Array, "steps d"]:
+    """A draw from the model, turned into one of the states given `y`."""
     centred = model.initial._replace(mean=jnp.zeros_like(model.initial.mean))
-    return draw.states + smooth(model._replace(initial=centred), y - draw.observations).mean
+    return draw.states + smoothed_means(model._replace(initial=centred), y - draw.observations)
 
 
 def anchor(
@@ -157,9 +192,35 @@ def _promoted(*trees: object) -> tuple:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), trees)
 
 
-def _per_step(model: StateSpace, steps: int) -> tuple[Array, Array]:
-    size = len(model.transition)
-    return jnp.broadcast_to(model.loading, (steps, size)), jnp.broadcast_to(model.noise, (steps,))
+def _dot(left: Array, right: Array) -> Array:
+    """Along the last axis. Under `vmap`, tiny matrix products cost many times as much."""
+    return jnp.sum(left * right, axis=-1)
+
+
+def _moved(transition: Float[Array, "p p"], states: Float[Array, "d *n"]) -> Float[Array, "d *n"]:
+    size, top = len(transition), states[: len(transition)]
+    if size > SMALL:
+        return jnp.concatenate([transition @ top, states[size:]])
+    return jnp.concatenate([_dot(transition, top.T[..., None, :]).T, states[size:]])
+
+
+def _walk(model: StateSpace, first: Array, shocks: Array) -> Array:
+    def step(state: Array, now: StateSpace, shock: Array) -> tuple[Array, Array]:
+        return _moved(now.transition, state) + shock, state
+
+    return _scan(step, first, model, shocks)[1]
+
+
+def _scan(step: Callable, start: Any, model: StateSpace, inputs: Any, reverse: bool = False) -> Any:
+    """`step` takes the carry, the model as it is at that step, and that step's inputs."""
+    fields = model._asdict()
+    varying = {name: fields[name] for name, axes in AXES.items() if fields[name].ndim > axes}
+    return jax.lax.scan(
+        lambda carry, both: step(carry, model._replace(**both[0]), both[1]),
+        start,
+        (varying, inputs),
+        reverse=reverse,
+    )
 
 
 def _surprise(value: Array, mean: Array, variance: Array) -> tuple[Array, Array]:

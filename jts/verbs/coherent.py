@@ -21,6 +21,7 @@ from jts.kernels import mint, summing
 from jts.kernels.covariance import Covariance, shrunk_correlation
 from jts.kernels.summing import Structure
 from jts.reporting import log, track
+from jts.verbs.engines.base import Request
 from jts.verbs.fit import Fit
 from jts.verbs.status import INFERRED, Status
 from jts.verbs.sums import Block
@@ -130,7 +131,9 @@ def _base(
     scales = np.zeros_like(means)
     wanted = np.isin(fit.status, INFERRED)
     with tempfile.SpooledTemporaryFile(SPOOLED_BYTES) as spool:
-        for batch, drawn in fit.engine.sample(key, fit.series.calendar, wanted, horizon, count):
+        for batch, drawn in fit.engine.sample(
+            Request(key, fit.series.calendar, horizon, count), wanted
+        ):
             means[batch], scales[batch], noise = _standardised(drawn)
             batches.append((batch, spool.tell()))
             spool.write(noise.data)

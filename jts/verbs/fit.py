@@ -4,33 +4,38 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import PRNGKeyArray
 
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.blocks.language import parse
-from jts.errors import InputError
+from jts.errors import InputError, require_choice
 from jts.hierarchy import aggregation, histories, methods
 from jts.hierarchy.aggregation import Ended
 from jts.hierarchy.methods import Method
 from jts.hierarchy.nodes import Hierarchy
-from jts.inference.candidates import Space
+from jts.inference import sampling
+from jts.inference.density import Density
 from jts.inference.settings import Bank
-from jts.kernels.precision import eagerly
+from jts.kernels.precision import checked_key, eagerly
 from jts.reporting import listing, log
 from jts.series import layout
-from jts.series.labels import Labels
+from jts.series.labels import Key, Labels
 from jts.series.timeseries import TimeSeries
-from jts.verbs import description
-from jts.verbs.engine import Engine, infer
+from jts.verbs import posterior
+from jts.verbs.engines.banked import Banked
+from jts.verbs.engines.base import REPORT, Drawn, Engine, Placement
+from jts.verbs.engines.sampled import Sampled
 from jts.verbs.status import FORECASTABLE, INFERRED, LARGEST, NOTES, Status, assess, report
+from jts.verbs.tables import QUANTILES, checked_levels, with_keys
 
 # Real series are not drawn from the automatic model, so it weighs their evidence with caution.
 AUTOMATIC_BANK = Bank(trust=80.0, foresight=0.5, memory=30.0)
 # A season of the calendar is modelled once the longest series covers it this many times.
 FEWEST_CYCLES = 1.5
-MAX_STATES = 512
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -62,12 +67,36 @@ class Fit:
         """The log marginal likelihood of each series, under the model's own prior and in full.
 
         It is conditional on the first value where the model leaves the level open. Where the
-        overall scale is integrated out, its prior is 1/σ, so compare only models that share both.
+        overall scale is integrated out, its prior is 1/σ. `jts.compare` puts models on equal terms.
+        Only the bank and nested sampling give it.
         """
-        evidence = np.full(len(self.status), np.nan)
-        if self.engine:
-            evidence[self.engine.rows] = self.engine.posterior.log_evidence
-        return np.where(self.status == Status.FAILED, -np.inf, evidence[self._sources])
+        return np.where(self.status == Status.FAILED, -np.inf, self._report["log_evidence"])
+
+    def diagnostics(self) -> pd.DataFrame:
+        """A row for each series: its method, evidence, effective size, R-hat and divergences."""
+        table = self._report.drop(columns=["failed", "sound"])
+        return with_keys(self.series.labels, np.arange(len(table)), table)
+
+    def parameters(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
+        """A row for each series and parameter, in the units of the data under their transform."""
+        with eagerly():
+            return posterior.table(self.series.labels, self.drawn(), checked_levels(quantiles))
+
+    def to_arviz(self) -> Any:
+        """The parameters' draws, by chain, with the diagnostics in the posterior's attributes."""
+        with eagerly():
+            return posterior.to_arviz(self.series.labels, self.drawn(), self._report)
+
+    def drawn(self, names: Sequence[str | Key] = ()) -> list[Drawn]:
+        """The posterior of each series that has one, or of those with these names."""
+        rows = np.array(self.series.labels.find([names] if isinstance(names, str) else names, {}))
+        rows = rows[np.isin(self.status[rows], INFERRED)]
+        if not (len(rows) and self.engine):
+            raise InputError("No model was fitted to these series. See Fit.summary.")
+        wanted = np.isin(np.arange(len(self.status)), self._sources[rows])
+        with eagerly():
+            found = {drawn.row: drawn for drawn in self.engine.drawn(wanted)}
+        return [found[self._sources[row]]._replace(row=row) for row in rows]
 
     def summary(self) -> pd.DataFrame:
         """A row for each series: its keys, size, transform, components and status, in words."""
@@ -76,10 +105,14 @@ class Fit:
         notes = [[NOTES[status]] if status in NOTES else [] for status in self.status]
         transforms, components = np.full((2, len(counts)), "", object)
         if engine := self.engine:
-            transforms[engine.rows] = description.transforms(engine.space, engine.posterior)
-            components[engine.rows] = description.components(engine.space, engine.posterior)
-            for row in engine.rows[description.collapsed(engine.space, engine.posterior)]:
-                notes[row].append("its weight rests on few candidates")
+            with eagerly():
+                words = engine.describe()
+            transforms[words.index], components[words.index] = (
+                words["transform"],
+                words["components"],
+            )
+            for row, note in words["note"][words["note"] != ""].items():
+                notes[row].append(note)
         fitted = np.isin(self.status, INFERRED)
         for row in np.flatnonzero(fitted & (self.floors == 0)):
             notes[row].append("never negative, so neither is the forecast")
@@ -112,6 +145,14 @@ class Fit:
         return f"Fit({len(self.status):,} {'nodes' if self.hierarchy else 'series'}: {tally})"
 
     @property
+    def _report(self) -> pd.DataFrame:
+        report = self.engine.report if self.engine else pd.DataFrame()
+        table = report.reindex(self._sources, columns=list(REPORT)).reset_index(drop=True)
+        return table.assign(
+            method=table["method"].astype("str").fillna(""), status=self.status.astype(str)
+        )
+
+    @property
     def _sources(self) -> np.ndarray:
         """The series that was fitted on behalf of each."""
         return self.hierarchy.twins if self.hierarchy else np.arange(len(self.status))
@@ -123,10 +164,11 @@ def fit(
     *,
     season: float | Sequence[float] | None = None,
     allow_negative: bool = False,
-    method: Bank | None = None,
+    method: str | sampling.Method | None = None,
     hierarchy: str | Hierarchy | Any = None,
     reconcile: Method | None = None,
     ended: Ended = None,
+    key: PRNGKeyArray | None = None,
 ) -> Fit:
     """Fit `model`, or the automatic model, to every series.
 
@@ -137,34 +179,32 @@ def fit(
         model: Blocks joined by `+`, or their text.
         season: The automatic model's periods, in steps; `()` for none. By default, the calendar's.
         allow_negative: Let a series that was never negative be forecast below zero.
-        method: Settings of the candidate bank.
+        method: "bank", "nested", "nuts", "mh" or "vi", or the settings of one. By default, one
+            that suits the model.
         hierarchy: A formula of key columns such as "state/region * purpose", a `Hierarchy`, or a
             summing matrix. The series are its leaves. All nodes are forecast, and add up.
         reconcile: How they are made to add up. By default, "balanced".
         ended: The names of the leaves that add nothing after their last row; or N, for those
             that have no row in the last N steps.
+        key: For the methods that draw random numbers. By default, `jax.random.key(0)`.
 
     >>> from jts import blocks as b
     >>> fit(TimeSeries.from_array([3, 4, 4, 6, 5, 7, 8, 7]), b.RandomWalk())
     Fit(1 series: 1 ok)
     """
-    if not isinstance(series, TimeSeries):
-        raise InputError("fit takes a TimeSeries: see jts.read and jts.TimeSeries.from_frame.")
-    if series.is_empty:
-        raise InputError("There are no values to fit.")
+    series = regular(series)
     if hierarchy is None and (reconcile is not None or ended is not None):
         raise InputError("--reconcile and --ended apply only with --hierarchy.")
-    series, model = series.regular(), parse(model) if isinstance(model, str) else model
     if model is None:
-        periods = _seasons(series) if season is None else np.atleast_1d(season).tolist()
-        log.info("Seasons: %s.", listing(f"{round(period, 2):g}" for period in periods) or "none")
-        model = automatic(periods, transforms=not allow_negative)
-        method = method or AUTOMATIC_BANK
-    elif season is not None or not isinstance(model, Block):
-        raise InputError(
-            "A model is made of jts.blocks, and its seasons are Seasonal blocks in it."
-        )
-    how = _How(model, method or Bank(), allow_negative)
+        if method not in (None, "bank") and not isinstance(method, Bank):
+            raise InputError(
+                "The automatic model is fitted by the bank. For another method, give a model."
+            )
+        model = automatic(seasons_of(series, season), transforms=not allow_negative)
+        method = method if isinstance(method, Bank) else AUTOMATIC_BANK
+    elif season is not None:
+        raise InputError("A model's seasons are Seasonal blocks in it.")
+    how = How.of(parse(model), method, allow_negative, key)
     if hierarchy is None:
         result = how.fit(series)
     else:
@@ -175,35 +215,66 @@ def fit(
     return result
 
 
+def regular(series: TimeSeries) -> TimeSeries:
+    if not isinstance(series, TimeSeries):
+        raise InputError("This takes a TimeSeries: see jts.read and jts.TimeSeries.from_frame.")
+    if series.is_empty:
+        raise InputError("There are no values to fit.")
+    return series.regular()
+
+
 @dataclasses.dataclass(frozen=True)
-class _How:
+class How:
     model: Block
-    settings: Bank
+    method: sampling.Method
     allow_negative: bool
+    key: PRNGKeyArray
+
+    @staticmethod
+    def of(model: Block, method: Any, allow_negative: bool, key: PRNGKeyArray | None) -> "How":
+        if method is None:
+            with eagerly():
+                method = sampling.default(Density.of(model))
+        if not isinstance(method, sampling.Method):
+            require_choice("method", method, list(sampling.METHODS))
+            method = sampling.METHODS[method]()
+        return How(
+            model, method, allow_negative, checked_key(jax.random.key(0) if key is None else key)
+        )
 
     def fit(self, series: TimeSeries, pools: np.ndarray | int = 0) -> Fit:
         """Fit each series with a prior learned from its pool. A negative pool is left out."""
         values = series.rows.values
         pools = np.broadcast_to(pools, len(values))
         with eagerly():
-            space = Space.of(self.model)
-            if space.states > MAX_STATES:
-                raise InputError(
-                    f"The model has {space.states} states, and the limit is {MAX_STATES}."
-                )
-            status = assess(values, space)
+            density = Density.of(self.model)
+            status = assess(values, density.space)
             rows = np.flatnonzero(np.isin(status, INFERRED) & (pools >= 0))
-            engine = infer(series, rows, space, self.settings, pools) if len(rows) else None
+            engine = self._infer(density, series, rows, pools) if len(rows) else None
+        return self.finished(series, status, engine)
+
+    def finished(self, series: TimeSeries, status: np.ndarray, engine: Engine | None) -> Fit:
         if engine:
-            status[engine.rows[engine.posterior.effective_size == 0]] = Status.FAILED
-        lowest = np.fmin.reduce(values, axis=1)
+            status[engine.rows[~engine.report["sound"]]] = Status.UNCONVERGED
+            status[engine.rows[engine.report["failed"]]] = Status.FAILED
+        lowest = np.fmin.reduce(series.rows.values, axis=1)
         floors = np.where((lowest >= 0) & (not self.allow_negative), 0.0, -np.inf)
         constants = np.where(status == Status.CONSTANT, lowest, np.nan)
         return Fit(series, self.model, status, floors, constants, engine)
 
+    def _infer(
+        self, density: Density, series: TimeSeries, rows: np.ndarray, pools: np.ndarray
+    ) -> Engine:
+        space, method = density.space, self.method
+        placement = Placement.of(series, rows, space)
+        if isinstance(method, Bank) and sampling.is_shared(density):
+            return Banked.fit(self.model, placement, space, method, pools)
+        sampling.require_suited(density, method, placement.panel.values.shape[1])
+        return Sampled.fit(self.model, placement, method, self.key)
+
 
 def _fit_nodes(
-    how: _How, series: TimeSeries, hierarchy: Hierarchy, reconcile: str, ended: Ended
+    how: How, series: TimeSeries, hierarchy: Hierarchy, reconcile: str, ended: Ended
 ) -> Fit:
     methods.require_method(reconcile, hierarchy)
     methods.require_plain(hierarchy, "A fit")
@@ -243,16 +314,25 @@ def _fit_nodes(
     return Fit(nodes, how.model, status, floors, constants, fitted.engine, hierarchy, reconcile)
 
 
-def _with_gaps_filled(how: _How, leaves: aggregation.Leaves, labels: Labels) -> np.ndarray:
+def _with_gaps_filled(how: How, leaves: aggregation.Leaves, labels: Labels) -> np.ndarray:
     """The leaves' terms, with a rough fit's predictions in their gaps."""
     terms = leaves.terms
     if len(gappy := np.flatnonzero(np.isnan(terms).any(axis=1))):
-        rough = dataclasses.replace(how.settings, candidates=32, refine=False, kept=4)
+        if isinstance(how.method, Bank):
+            rough = dataclasses.replace(how.method, candidates=32, refine=False, kept=4)
+            how = dataclasses.replace(how, method=rough)
         rows = layout.aligned(leaves.values[gappy], leaves.ticks)
         series = TimeSeries.of(rows, labels.take(gappy - len(terms)), leaves.calendar)
-        guesses = dataclasses.replace(how, settings=rough).fit(series).fitted().values
+        guesses = how.fit(series).fitted().values
         terms[gappy] = np.where(np.isnan(terms[gappy]), guesses, terms[gappy])
     return terms
+
+
+def seasons_of(series: TimeSeries, season: float | Sequence[float] | None) -> list[float]:
+    """The periods given, or else those of the calendar that the series are long enough to show."""
+    periods = _seasons(series) if season is None else np.atleast_1d(season).tolist()
+    log.info("Seasons: %s.", listing(f"{round(period, 2):g}" for period in periods) or "none")
+    return periods
 
 
 def _seasons(series: TimeSeries) -> list[float]:

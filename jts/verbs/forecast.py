@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jts.blocks.observations import Observation
 from jts.errors import InputError, require_count
 from jts.hierarchy.nodes import Hierarchy
 from jts.kernels.precision import checked_key, eagerly
@@ -17,11 +18,12 @@ from jts.series import layout
 from jts.series.calendar import Calendar, Step
 from jts.series.labels import Key, Labels
 from jts.verbs import coherent, sums
+from jts.verbs.engines.base import Request
 from jts.verbs.fit import Fit
-from jts.verbs.status import INFERRED
+from jts.verbs.status import INFERRED, Status
 from jts.verbs.sums import Block, Source
+from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed
 
-QUANTILES = (0.1, 0.5, 0.9)
 DRAWS = 1024
 MAX_HORIZON = 100_000
 # Numbers in one series' paths, in one step of a hierarchy, and in all paths held at once.
@@ -98,9 +100,9 @@ class Forecast:
     def to_frame(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """The key columns, the time, `mean`, and a column such as `q0.1` for each quantile."""
         levels = checked_levels(quantiles)
-        frame = rows_of(self.labels, self.times, names := ["mean", *quantile_names(levels)])
+        names = ["mean", *quantile_names(levels)]
         table = pd.DataFrame(self.summaries(levels).reshape(-1, len(names)), columns=names)
-        return pd.concat([frame, table], axis=1)
+        return timed(self.labels, np.arange(len(table)) // self.horizon, self.times, table)
 
     def sum(self, *names: str | Key, **keys: str | Sequence[str] | None) -> "Forecast":
         """The forecast of the sum of all series, or of those that `TimeSeries.select` would pick.
@@ -161,6 +163,10 @@ def forecast(
     count = draws_for(horizon, draws, fit.hierarchy)
     if draws is None and count < DRAWS:
         log.info("So large a hierarchy gets %d draws.", count)
+    if doubtful := np.count_nonzero(fit.status == Status.UNCONVERGED):
+        log.warning(
+            "The fit of %s series did not converge, so its forecast may be wrong.", doubtful
+        )
     rows, calendar = fit.series.rows, fit.series.calendar
     layout.require_room(len(rows.lengths), horizon)
     lasts = np.where(rows.lengths > 0, rows.lasts, rows.lasts[rows.lengths > 0].max())
@@ -172,7 +178,7 @@ def forecast(
     source = functools.partial(
         blocks, fit, checked_key(jax.random.key(0) if key is None else key), int(horizon), count
     )
-    whole = coherent.are_counts(fit)
+    whole = coherent.are_counts(fit) or isinstance(fit.model, Observation)
     return Forecast(fit, fit.series.labels, calendar, ticks, count, source, fit.hierarchy, whole)
 
 
@@ -184,7 +190,7 @@ def _separate_blocks(
         yield Block(np.array([row]), 0, np.full((1, horizon, count), fit.constants[row]))
     if fit.engine:
         for rows, paths in fit.engine.sample(
-            key, fit.series.calendar, wanted & drawn, horizon, count
+            Request(key, fit.series.calendar, horizon, count), wanted & drawn
         ):
             yield Block(rows, 0, np.maximum(paths, fit.floors[rows, None, None]))
 
@@ -198,25 +204,3 @@ def draws_for(horizon: int, draws: int | None, hierarchy: Hierarchy | None = Non
     require_count(f"With a horizon of {horizon:,}, draws", count, MAX_PATH_SIZE // horizon)
     require_count(f"With {nodes:,} nodes, draws", count, most)
     return int(count)
-
-
-def rows_of(labels: Labels, times: pd.Index, names: Sequence[str]) -> pd.DataFrame:
-    """The key and time columns of a forecast whose other columns have these names."""
-    if clashes := set(names) & {*labels.columns, labels.time}:
-        raise InputError(f"The forecast has its own column {clashes.pop()}. Rename the table's.")
-    frame = labels.frame(np.repeat(np.arange(len(labels.keys)), len(times) // len(labels.keys)))
-    frame[labels.time] = times
-    return frame
-
-
-def quantile_names(levels: Sequence[float]) -> list[str]:
-    return [f"q{level}" for level in levels]
-
-
-def checked_levels(levels: Sequence[float]) -> list[float]:
-    checked = [float(level) for level in np.atleast_1d(levels)]
-    if not all(0 < level < 1 for level in checked) or len(set(checked)) < len(checked):
-        raise InputError(
-            f"Quantiles must differ and lie between 0 and 1, as 0.1 does; not {checked}."
-        )
-    return checked

@@ -16,7 +16,7 @@ from jts.series import alignment, layout
 from jts.series.labels import Labels
 from jts.series.table import Options
 from jts.series.timeseries import TimeSeries
-from jts.verbs.forecast import checked_levels, quantile_names, rows_of
+from jts.verbs.tables import checked_levels, quantile_names, timed
 
 
 class Reconciled(NamedTuple):
@@ -31,7 +31,7 @@ class Reconciled(NamedTuple):
         """The keys, the time, `mean`, `se`, and the quantiles of a normal distribution."""
         if not isinstance(self.forecasts, TimeSeries):
             raise InputError("Only the result of a table or of one TimeSeries makes a frame.")
-        levels, (_, ticks, mean) = checked_levels(quantiles), self.forecasts.rows.flat()
+        levels, (rows, ticks, mean) = checked_levels(quantiles), self.forecasts.rows.flat()
         columns = {"mean": mean}
         if self.errors is not None:
             columns["se"] = self.errors.rows.flat().values
@@ -42,7 +42,7 @@ class Reconciled(NamedTuple):
         elif levels:
             raise InputError("Quantiles need standard errors or residuals.")
         times = self.forecasts.calendar.index(ticks)
-        return rows_of(self.forecasts.labels, times, list(columns)).assign(**columns)
+        return timed(self.forecasts.labels, rows, times, pd.DataFrame(columns))
 
 
 def reconcile(

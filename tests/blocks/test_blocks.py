@@ -6,7 +6,7 @@ from oracles import observations
 
 import jts
 from jts import blocks as b
-from jts.blocks import binding, component
+from jts.blocks import binding, completion, component
 
 STEPS = 12
 T = np.arange(STEPS)
@@ -64,10 +64,10 @@ def test_blocks_have_the_moments_of_their_formulas(model, mean, covariance):
 
 
 def test_noise_and_an_intercept_are_implied():
-    assert repr(binding.complete(b.Seasonal(4))) == "Intercept() + Seasonal(4) + Noise()"
-    assert repr(binding.complete(b.RandomWalk() + b.Noise(0))) == "RandomWalk() + Noise(scale=0)"
-    assert repr(binding.complete(b.Zero() + b.AR1())) == "Zero() + AR1() + Noise()"
-    assert repr(binding.complete(b.AR1(loc=2))) == "AR1(loc=2) + Noise()"
+    assert repr(completion.complete(b.Seasonal(4))) == "Intercept() + Seasonal(4) + Noise()"
+    assert repr(completion.complete(b.RandomWalk() + b.Noise(0))) == "RandomWalk() + Noise(scale=0)"
+    assert repr(completion.complete(b.Zero() + b.AR1())) == "Zero() + AR1() + Noise()"
+    assert repr(completion.complete(b.AR1(loc=2))) == "AR1(loc=2) + Noise()"
 
 
 def test_every_free_parameter_has_its_own_name():
@@ -114,8 +114,8 @@ def test_a_users_block_is_fitted_like_ours():
         (lambda: b.Seasonal(12, harmonics=7), "from 1 to 6"),
         (lambda: b.LogUniform(0, 1), "0 < low"),
         (lambda: b.Transformed(b.Noise(), "cube"), "Choose transforms"),
-        (lambda: binding.survey(b.Noise(b.RandomWalk())), "Noise.scale is a block"),
-        (lambda: binding.complete(b.Transformed(b.AR1(), "log") + b.Noise()), "whole model"),
+        (lambda: b.Noise(b.RandomWalk()), "must be positive, so write exp"),
+        (lambda: completion.complete(b.Transformed(b.AR1(), "log") + b.Noise()), "whole model"),
         (lambda: b.state_space(b.RandomWalk()), "RandomWalk.scale"),
     ],
 )

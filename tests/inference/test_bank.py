@@ -13,6 +13,7 @@ from statsmodels.tsa.statespace.structural import UnobservedComponents
 import jts
 from jts import blocks as b
 from jts.blocks import binding
+from jts.blocks.base import Units
 from jts.blocks.priors import quantiles
 from jts.inference import bank, refinement
 from jts.inference.candidates import Space
@@ -231,5 +232,5 @@ def test_the_lattice_integrates_better_than_random_points():
 
 def test_binding_scales_relative_values_only():
     model = b.RandomWalk(scale=b.Relative(2)) + b.Noise(3)
-    walk, noise = binding.bind(model, None, overall_scale=10).parts
+    walk, noise = binding.bind(model, None, Units(10)).model.parts
     assert (walk.scale, noise.scale) == (20, 3)

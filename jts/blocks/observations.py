@@ -1,0 +1,135 @@
+"""Observations that are counts, or yes and no. Each encloses a whole model."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import betaln, gammaln
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jts.blocks.base import Block, Parameter, Role, Units, parameter, require_positive
+from jts.blocks.component import Component
+from jts.blocks.nonlinear import LOG_SPREAD, bounded_exp
+from jts.blocks.priors import LogUniform
+from jts.errors import InputError
+
+# A rate is guessed from this many neighbours, and a count is its own best guess from here up.
+NEIGHBOURS, TELLING_COUNT = 15, 10.0
+# JAX draws Poisson counts in 32 bits.
+LARGEST_RATE = 1e9
+
+
+class Observation(Block):
+    """The distribution of each value, given the signal of `model`. No `Noise` is implied."""
+
+    model: Any
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.model, Block | jax.Array):
+            name = type(self).__name__
+            raise InputError(f"{name} encloses a model, as in {name}(RandomWalk()).")
+
+    def lower(self) -> Component:
+        name = type(self).__name__
+        raise InputError(f"{name} must enclose the whole model: {name}(a + b).")
+
+    def inside(self, units: Units, bound: dict[str, Any]) -> Units:
+        return Units.around(jnp.log(units.size), LOG_SPREAD)
+
+    def allows(self, values: np.ndarray) -> np.ndarray:
+        return (values >= 0) & (values == np.round(values))
+
+    def mean(self, signal: Array) -> Array:
+        return bounded_exp(signal)
+
+    @abc.abstractmethod
+    def log_prob(self, signal: Array, y: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def sample(self, key: PRNGKeyArray, signal: Array) -> Array: ...
+
+    def variance(self, mean: Array) -> Array:
+        return mean
+
+    def guide(self, y: Float[Array, " steps"]) -> tuple[Array, Array] | None:
+        """Gaussian observations of the signal that tell about as much, and their variances."""
+        seen, filled = ~jnp.isnan(y), jnp.nan_to_num(y)
+        overall = (filled.sum() + 0.5) / (seen.sum() + 1)
+
+        def nearby(values: Array) -> Array:
+            return jnp.convolve(jnp.pad(values, NEIGHBOURS // 2), jnp.ones(NEIGHBOURS), "valid")
+
+        local = (nearby(filled) + jnp.minimum(overall, 1)) / (nearby(1.0 * seen) + 1)
+        rate = local + (filled - local) * (local + filled) / (local + filled + 2 * TELLING_COUNT)
+        return jnp.log(rate) + (y - rate) / rate, self.variance(rate) / rate**2
+
+
+class Poisson(Observation):
+    """Counts whose rate is the exponential of `model`.
+
+    >>> from jts.blocks import RandomWalk
+    >>> Poisson(RandomWalk())
+    Poisson(RandomWalk())
+    """
+
+    def log_prob(self, signal: Array, y: Array) -> Array:
+        return y * signal - self.mean(signal) - gammaln(y + 1)
+
+    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
+        return _poisson(key, self.mean(signal))
+
+
+class NegativeBinomial(Observation):
+    """Counts whose mean μ is the exponential of `model`, with a variance of μ + dispersion·μ²."""
+
+    dispersion: Parameter = parameter(Role.RATIO, LogUniform(0.001, 10.0))
+
+    def __check_init__(self) -> None:
+        require_positive("NegativeBinomial's dispersion", self.dispersion)
+        if isinstance(self.dispersion, int | float) and self.dispersion <= 0:
+            raise InputError("dispersion must be above 0. For none, use Poisson.")
+
+    def log_prob(self, signal: Array, y: Array) -> Array:
+        shape, odds = 1 / self.dispersion, signal + jnp.log(self.dispersion)
+        ways = -betaln(shape, y + 1) - jnp.log(shape + y)
+        return ways + y * odds - (y + shape) * jax.nn.softplus(odds)
+
+    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
+        first, second = jax.random.split(key)
+        factor = jax.random.gamma(first, 1 / self.dispersion, signal.shape) * self.dispersion
+        return _poisson(second, self.mean(signal) * factor)
+
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 + self.dispersion * mean)
+
+
+class Bernoulli(Observation):
+    """Ones and zeros, whose log odds are `model`."""
+
+    def inside(self, units: Units, bound: dict[str, Any]) -> Units:
+        return Units.around(0.0, 1.5 * LOG_SPREAD)
+
+    def allows(self, values: np.ndarray) -> np.ndarray:
+        return (values == 0) | (values == 1)
+
+    def mean(self, signal: Array) -> Array:
+        return jax.nn.sigmoid(signal)
+
+    def log_prob(self, signal: Array, y: Array) -> Array:
+        return y * signal - jax.nn.softplus(signal)
+
+    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
+        return jax.random.bernoulli(key, self.mean(signal)).astype(signal.dtype)
+
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 - mean)
+
+    def guide(self, y: Array) -> None:
+        """None, since each value tells too little for one to pay."""
+
+
+def _poisson(key: PRNGKeyArray, rate: Array) -> Array:
+    counts = jax.random.poisson(key, jnp.minimum(rate, LARGEST_RATE))
+    return jnp.where(rate > LARGEST_RATE, jnp.round(rate), counts.astype(rate.dtype))

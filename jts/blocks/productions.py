@@ -1,0 +1,54 @@
+"""The sentences that lie one production of the grammar away from a given one."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from jts.blocks.base import Block, Sum, everything, terms
+from jts.blocks.linear import AR1, MA1, Cycle, GlobalTrend, Intercept, RandomWalk, Seasonal
+from jts.blocks.nonlinear import Changepoint
+from jts.blocks.transformed import Transformed
+
+# A model's prior probability falls by this many nats with each block that it has.
+BLOCK_COST = 2.0
+START = Intercept()
+SHIFT = Changepoint(Intercept(), Intercept())
+TRENDS = (Intercept, GlobalTrend, RandomWalk)
+
+
+def neighbours(model: Block, seasons: Sequence[float], positive: bool) -> Iterator[Block]:
+    """S → Q + S, Q → C(S, S) and p → S, applied or undone once; the cheapest first."""
+    inner = model.model if isinstance(model, Transformed) else model
+    for parts in _changed([part for part in terms(inner) if part != START], seasons):
+        parts = sorted(parts, key=lambda part: (not isinstance(part, TRENDS), repr(part)))
+        changed = Sum(tuple(parts)) if len(parts) > 1 else (*parts, START)[0]
+        yield changed if inner is model else Transformed(changed, ("log",))
+    if positive:
+        yield Transformed(model, ("log",)) if inner is model else inner
+
+
+def log_prior(model: Block) -> float:
+    """Up to a constant. Each block costs the same, and a constant is free."""
+    free = (Sum, Intercept)
+    drifts = sum(isinstance(getattr(block, "loc", None), Intercept) for block in everything(model))
+    return -BLOCK_COST * (drifts + sum(not isinstance(block, free) for block in everything(model)))
+
+
+def _changed(parts: list[Block], seasons: Sequence[float]) -> Iterator[list[Block]]:
+    blocks = [*map(Seasonal, seasons), RandomWalk(), GlobalTrend(), AR1(), MA1(), SHIFT, Cycle()]
+    trending = any(isinstance(part, TRENDS) for part in parts)
+    for block in blocks:
+        if not (trending if isinstance(block, TRENDS) else block in parts and block != SHIFT):
+            yield [*parts, block]
+    for place, part in enumerate(parts):
+        others = parts[:place] + parts[place + 1 :]
+        yield others
+        if isinstance(part, RandomWalk | GlobalTrend):
+            yield [*others, GlobalTrend()]
+            for loc in (None, Intercept(), AR1(), RandomWalk()):
+                yield [*others, dataclasses.replace(RandomWalk(), loc=loc)]
+        if isinstance(part, AR1 | MA1 | RandomWalk) or part == SHIFT:
+            for block in (AR1(), MA1(), SHIFT, *[RandomWalk()] * (not trending)):
+                if block not in others:
+                    yield [*others, block]
+        if isinstance(part, GlobalTrend | AR1 | RandomWalk):
+            yield [*others, Changepoint(part, part)]

@@ -1,0 +1,200 @@
+"""A bound model over time: paths for what is not linear, and a state space for the rest.
+
+Every block that stands for a number, or lies inside a nonlinear one, is drawn as a path from
+standard normals. What remains is linear-Gaussian, and `lower` is mapped over the steps.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, Bool, Float
+
+from jts.blocks import component
+from jts.blocks.base import Block, Role, Sum, terms
+from jts.blocks.component import Component
+from jts.blocks.linear import Moving, Noise
+from jts.blocks.nonlinear import HeavyNoise, Nonlinear, exp
+from jts.blocks.observations import Observation
+from jts.errors import InputError
+from jts.kernels import kalman
+from jts.kernels.kalman import StateSpace
+from jts.reporting import unused
+
+Guide = tuple[Float[Array, " steps"], Float[Array, "*steps"]]  # observations, and their variances
+CLEAR = 4.0  # standard deviations
+
+
+class Demand(NamedTuple):
+    """Which of a path's normals make a difference."""
+
+    starts: Bool[Any, " d"]
+    shocks: Bool[Any, " d"]
+    noise: Bool[Any, ""]
+
+
+class Path(NamedTuple):
+    signal: Float[Array, " steps"]
+    parts: Float[Array, "terms steps"]
+
+
+class Linear(NamedTuple):
+    """A model that is linear-Gaussian, given the paths that have been drawn."""
+
+    space: StateSpace
+    owners: Bool[np.ndarray, "terms d"]  # the states of each term
+    level: int | None
+
+    def parts(self, states: Float[Array, "steps d"]) -> Float[Array, "terms steps"]:
+        return self.owners.astype(states.dtype) @ (states * self.space.loading).T
+
+
+@dataclasses.dataclass
+class Unrolling:
+    """Hands out the normals in order, as the blocks ask for them.
+
+    Without `demands` it is a dry run, which draws nothing and records what each path would need.
+    """
+
+    clock: Float[Array, " steps"]
+    starts: Float[Array, " m"] | None = None
+    shocks: Float[Array, "width steps"] | None = None
+    demands: tuple[Demand, ...] | None = None
+    found: list[Demand] = dataclasses.field(default_factory=list)
+    moving: dict[str, Array] = dataclasses.field(default_factory=dict)
+    starts_used: int = 0
+    shocks_used: int = 0
+    log_weight: Any = 0.0  # corrects for the guides
+
+    @property
+    def steps(self) -> Array:
+        return jnp.arange(len(self.clock))
+
+    def noise(self) -> Array:
+        self.shocks_used += 1
+        return 0 * self.clock if self.shocks is None else self.shocks[self.shocks_used - 1]
+
+    def after(self, time: Array) -> Array:
+        return jnp.where(self.demands is None, 0.5, self.steps >= time).astype(self.clock.dtype)
+
+    def linear(self, model: Block, y: Float[Array, " steps"] | None = None) -> Linear:
+        """`y` guides the path of a model that is an exponential plus noise."""
+        signals = [part for part in terms(model) if not isinstance(part, Noise | HeavyNoise)]
+        noises = [part.scale for part in terms(model) if isinstance(part, Noise | HeavyNoise)]
+        guide = None
+        if y is not None and len(signals) == 1 and isinstance(signals[0], exp):
+            variance = sum(scale**2 for scale in noises if not isinstance(scale, Block))
+            size = jnp.fmax(y, jnp.sqrt(variance) + 1e-3 * jnp.nanmean(abs(y)))
+            blur = variance / size**2
+            # A value that is not well clear of its noise says little of a logarithm.
+            guide = jnp.log(size), blur * (1 + (CLEAR**2 * blur) ** 2) + 1e-8
+        unrolled = tuple(
+            self.block(part, guide if isinstance(part, exp) else None) for part in terms(model)
+        )
+        return _linear(unrolled, self.clock)
+
+    def observed(self, model: Observation, y: Array | None) -> tuple[Observation, Path]:
+        """The distribution with its own parameters' paths, and the signal that it takes."""
+        given = self._fields(model, skip="model")
+        assert isinstance(given, Observation)
+        return given, self.path(model.model, None if y is None else given.guide(y))
+
+    def block(self, block: Block, guide: Guide | None = None) -> Block:
+        """A linear block, with a path in the place of each parameter that varies."""
+        if isinstance(block, Sum):
+            return Sum(tuple(map(self.block, block.parts)))
+        if isinstance(block, Observation):
+            block.lower()
+        return self._fields(block, guide).unrolled(self)
+
+    def _fields(self, block: Block, guide: Guide | None = None, skip: str = "") -> Block:
+        changes: dict[str, Any] = {}
+        for field in dataclasses.fields(block):
+            value = getattr(block, field.name)
+            if isinstance(value, Moving):
+                changes[field.name] = Moving(self.path(value.loc).signal, value.scale)
+            elif isinstance(value, Block) and field.name != skip:
+                stays = field.metadata.get("role", Role.SIGNAL) is Role.SIGNAL
+                changes[field.name] = (
+                    self.block(value)
+                    if stays and not isinstance(block, Nonlinear)
+                    else self.path(value, guide).signal
+                )
+                if not stays:
+                    name = f"{type(block).__name__}.{field.name}"
+                    self.moving[unused(name, self.moving)] = changes[field.name]
+        return dataclasses.replace(block, **changes)
+
+    def path(self, model: Block, guide: Guide | None = None) -> Path:
+        """A draw of the signal. A `guide` changes how the normals map to it, not its distribution.
+
+        With one, the normals give a draw as if the guide's observations had been made, and
+        `log_weight` takes those back. If they resemble the data, the normals stay nearly standard.
+        """
+        linear = self.linear(model)
+        space, size = linear.space, len(linear.space.initial.mean)
+        if self.demands is None:
+            spreads = jnp.diagonal(space.disturbance, axis1=-2, axis2=-1).reshape(-1, size or 1)
+            starts = jnp.diag(space.initial.covariance) > 0
+            self.found.append(Demand(starts, (spreads > 0).any(axis=0), (space.noise > 0).any()))
+            return Path(0.5 + 0 * self.clock, linear.parts(jnp.zeros((len(self.clock), size))))
+
+        assert self.starts is not None
+        self.found.append(demand := self.demands[len(self.found)])
+        first, self.starts_used = self.starts_used, self.starts_used + int(demand.starts.sum())
+        start = jnp.zeros(size).at[demand.starts].set(self.starts[first : self.starts_used])
+        shocks = [self.noise() if moves else 0 * self.clock for moves in demand.shocks]
+        states = kalman.generate(space, start, jnp.array(shocks).reshape(size, len(self.clock)).T)
+        white = jnp.sqrt(space.noise) * self.noise() if demand.noise else 0.0
+        if guide is None or not (demand.shocks.any() or demand.noise):
+            parts = linear.parts(states)
+            return Path(parts.sum(axis=0) + white, parts)
+
+        pseudo, variance = guide
+        blurred = space._replace(noise=space.noise + variance)
+        errors = white + jnp.sqrt(variance) * self.noise()
+        drawn = kalman.Simulated(states, linear.parts(states).sum(axis=0) + errors)
+        parts = linear.parts(kalman.conditioned(blurred, drawn, pseudo))
+        signal, seen = parts.sum(axis=0), ~jnp.isnan(pseudo)
+        filled = jnp.nan_to_num(pseudo)
+        signal += white + seen * (filled - signal - errors) * space.noise / blurred.noise
+        misfit = (filled - signal) ** 2 / variance + jnp.log(2 * jnp.pi * variance)
+        self.log_weight += (
+            kalman.filter(blurred, pseudo).log_likelihood + jnp.sum(seen * misfit) / 2
+        )
+        return Path(signal, parts)
+
+
+def lowered(parts: tuple[Block, ...], step: Any = 0) -> list[Component]:
+    """Each part as it is at one step."""
+    now = jax.tree.map(lambda leaf: jnp.asarray(leaf)[step] if np.ndim(leaf) else leaf, parts)
+    return [part.lower() for part in now]
+
+
+def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
+    shapes = {np.shape(leaf) for leaf in jax.tree.leaves(parts)} - {()}
+    if shapes - {clock.shape}:
+        raise InputError("A parameter is one number, or a path with a value for each step.")
+
+    def at(step: Any) -> tuple[tuple[Array, Array], Array, Array]:
+        total = component.add(lowered(parts, step))
+        moves = total.transition, block_diag(total.disturbance, jnp.diag(total.drift))
+        return moves, total.loading, total.noise
+
+    steps = np.arange(len(clock))
+    try:
+        moves, dynamic, noise = jax.vmap(at, out_axes=(None, 0, 0))(steps) if shapes else at(0)
+    except ValueError:
+        # They vary too. A step's parameters govern the move that leads to it.
+        moves, dynamic, noise = jax.vmap(at)(steps)
+        moves = jax.tree.map(lambda part: jnp.roll(part, -1, axis=0), moves)
+    first = component.add(signals := lowered(parts))
+    dynamic = jnp.broadcast_to(dynamic, (len(clock), len(first.loading)))
+    loading = jnp.concatenate([dynamic, component.design(first.waves, clock)], axis=1)
+    sizes = [len(part.loading) for part in signals] + [len(part.waves) for part in signals]
+    index = np.arange(len(parts))
+    owners = index[:, None] == np.repeat(np.tile(index, 2), sizes)
+    return Linear(StateSpace(first.initial, *moves, loading, noise), owners, first.level)

@@ -1,0 +1,1 @@
+"""Ways to draw from the posterior of standard normal scores, given their likelihood."""

@@ -1,0 +1,169 @@
+"""`compare`: the evidence for each of several models, and their average."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, PRNGKeyArray
+
+from jts.blocks.base import Block
+from jts.blocks.language import parse
+from jts.blocks.observations import Observation
+from jts.errors import InputError
+from jts.inference import pooling, sampling
+from jts.inference.batching import take
+from jts.inference.density import Data, Density
+from jts.kernels.precision import checked_key, eagerly
+from jts.reporting import listing, log, track
+from jts.series.timeseries import TimeSeries
+from jts.verbs import status
+from jts.verbs.engines.base import Placement
+from jts.verbs.engines.mixed import Mixed
+from jts.verbs.fit import Fit, How, regular
+from jts.verbs.status import Status
+from jts.verbs.tables import with_keys
+
+# Candidates are refined until they are worth this many, which gives an error of about 0.05.
+WANTED = 400
+DOUBTFUL_ERROR = 0.5
+# For comparison, a level left open is uniform over this many times the series' range.
+LEVEL_RANGES = 3
+# A model with less probability takes no part in an average.
+NEGLIGIBLE = 0.02
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Models weighed on each series. A model that was not tried on a series has NaN there."""
+
+    series: TimeSeries
+    models: tuple[Block, ...]
+    log_evidence: Float[np.ndarray, "series models"]
+    errors: Float[np.ndarray, "series models"]  # one standard error of the log evidence
+    log_priors: Float[np.ndarray, " models"]
+
+    @property
+    def probabilities(self) -> Float[np.ndarray, "series models"]:
+        logs = self.log_evidence + self.log_priors
+        return pooling.normalised(np.where(np.isnan(logs), -np.inf, logs))
+
+    @property
+    def best(self) -> list[Block | None]:
+        """The most probable model of each series."""
+        return [self.models[row.argmax()] if row.any() else None for row in self.probabilities]
+
+    def to_frame(self, top: int | None = None) -> pd.DataFrame:
+        """The keys, `model` as text, its evidence and its probability: the `top` of each series."""
+        rows, columns = np.nonzero(~np.isnan(self.log_evidence))
+        table = pd.DataFrame({
+            "model": np.array([repr(model) for model in self.models])[columns],
+            "log_evidence": self.log_evidence[rows, columns],
+            "error": self.errors[rows, columns],
+            "probability": self.probabilities[rows, columns],
+        })  # fmt: skip
+        order = np.lexsort((-(self.log_evidence + self.log_priors)[rows, columns], rows))
+        order = order[np.arange(len(rows)) - rows.searchsorted(rows) < (top or len(self.models))]
+        return with_keys(self.series.labels, rows[order], table.iloc[order])
+
+    def average(self, allow_negative: bool = False, key: PRNGKeyArray | None = None) -> Fit:
+        """A fit whose forecasts draw on each model as its probability says."""
+        chances = self.probabilities
+        shares = pooling.shares(
+            chances * (chances >= np.minimum(NEGLIGIBLE, chances.max(axis=1))[:, None])
+        )
+        used = np.flatnonzero(shares.any(axis=0))
+        hows = [How.of(self.models[number], None, allow_negative, key) for number in used]
+        engines = [
+            how.fit(self.series, np.where(shares[:, number] > 0, 0, -1)).engine
+            for how, number in zip(hows, used, strict=True)
+        ]
+        mixed = Mixed(tuple(filter(None, engines)), shares[:, used])
+        leader = hows[shares[:, used].sum(axis=0).argmax()]
+        states = status.assess(self.series.rows.values)
+        states[np.isin(states, status.INFERRED) & ~shares.any(axis=1)] = Status.FAILED
+        result = leader.finished(self.series, states, mixed)
+        status.report(result.series.labels, result.status)
+        return result
+
+    def __repr__(self) -> str:
+        table = self.to_frame(top=5).to_string(
+            index=False, max_rows=20, float_format="{:.3f}".format
+        )
+        return f"Comparison of {len(self.models):,} models\n{table}"
+
+
+def compare(
+    series: TimeSeries, models: Sequence[Block | str], *, key: PRNGKeyArray | None = None
+) -> Comparison:
+    """The evidence for each model, from all the values of each series. They start out equal.
+
+    >>> jumpy = TimeSeries.from_array([1.0, 1.2, 0.9, 1.1, 1.0, 4.1, 3.9, 4.0, 4.2, 3.8])
+    >>> compare(jumpy, ["Intercept()", "Changepoint(Intercept(), Intercept())"]).best
+    [Changepoint(Intercept(), Intercept())]
+    """
+    if isinstance(models, Block | str) or len(models) < 2:
+        raise InputError("compare needs a list of two models or more.")
+    series, blocks = regular(series), tuple(map(parse, models))
+    if len({isinstance(model, Observation) for model in blocks}) > 1:
+        raise InputError(
+            "Some of these models give probabilities of counts, and others densities. Those cannot"
+            " be weighed against each other: compare them by backtest."
+        )
+    everyone = np.ones(len(series.names), bool)
+    found = [
+        evidences(series, model, everyone, WANTED, key) for model in track(blocks, "Comparing")
+    ]
+    logs, errors = np.stack(found, axis=2)
+    return checked(Comparison(series, blocks, logs, errors, np.zeros(len(blocks))))
+
+
+def checked(result: Comparison) -> Comparison:
+    """Say which series could not be weighed, and where the ranking is in doubt."""
+    labels, weighed = result.series.labels, result.probabilities.any(axis=1)
+    why = "no model can weigh the values, which must be finite, differ, and suit it"
+    if not weighed.any():
+        raise InputError(f"There is nothing to compare: {why}.")
+    if not weighed.all():
+        log.warning(
+            "%s: %s.", listing(map(labels.describe, np.flatnonzero(~weighed).tolist())), why
+        )
+    logs = np.nan_to_num(result.log_evidence + result.log_priors, nan=-1e300, neginf=-1e300)
+    near = logs + 3 * result.errors > logs.max(axis=1, keepdims=True) - 3
+    rough = (near & (result.errors > DOUBTFUL_ERROR)).any(axis=1) & (near.sum(axis=1) > 1)
+    if rough.any():
+        names = listing(map(labels.describe, np.flatnonzero(rough).tolist()))
+        log.warning("%s: a leading model's evidence is rough, and so are the probabilities.", names)
+    return result
+
+
+def evidences(
+    series: TimeSeries, model: Block, wanted: np.ndarray, size: float, key: PRNGKeyArray | None
+) -> Float[np.ndarray, "2 series"]:
+    """The log density of all the values, under proper priors, and its error; of `wanted` series."""
+    found = np.full((2, len(wanted)), np.nan)
+    key, values = checked_key(jax.random.key(0) if key is None else key), series.rows.values
+    with eagerly():
+        density = Density.of(model)
+        space = density.space
+        if len(space.transforms) > 1:
+            raise InputError("To compare transforms, give a model for each: Transformed(m, 'log').")
+        wanted = wanted & np.isin(status.assess(values), status.INFERRED)
+        wanted &= np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
+        suited = wanted & np.isin(status.assess(values, space), status.INFERRED)
+        found[:, wanted & ~suited] = [[-np.inf], [0]]
+        if not suited.any():
+            return found
+        place = Placement.of(series, np.flatnonzero(suited), space)
+        panel, keys = place.panel, place.keys(key)
+        data = Data.of(panel)
+        for member, row in enumerate(track(place.rows.tolist(), "Weighing")):
+            found[:, row] = sampling.log_evidence(keys[member], density, take(data, member), size)
+    found[0, place.rows] += panel.log_jacobians[:, 0]
+    if space.open_level:
+        width = LEVEL_RANGES * (np.nanmax(data.y, axis=1) - np.nanmin(data.y, axis=1))
+        found[0, place.rows] += panel.log_slopes(panel.values[:, :1])[:, 0, 0] - np.log(width)
+    if space.scale_free:
+        found[0, place.rows] -= (data.borrowed == 0) * np.log(2 * np.log(data.high / data.low))
+    return found

@@ -1,0 +1,1 @@
+"""What a fit keeps of each kind of inference, behind one interface."""
