@@ -8,7 +8,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 EXAMPLE = "forecast examples/us_employment.csv --horizon 24 --out forecast.csv --plot forecast.png"
-JOBS = {"example": (".", ["jts", *EXAMPLE.split()]), "test": (".[test]", ["pytest"])}
+JOBS = {
+    "example": (".", ["jts", *EXAMPLE.split()]),
+    "test": (".[test]", ["pytest", "-n", "2", "--dist", "loadfile"]),
+}
 
 
 def main(job: str = "", *more: str) -> int:

@@ -1,4 +1,4 @@
-"""Checks of the grammar's inference: classic series, calibration, search, and speed beside peers."""
+"""Checks of the grammar: classic series, calibration, search, and speed beside peers."""
 
 import sys
 import time

@@ -51,7 +51,8 @@ def survey(model: Block) -> Survey:
         return 0.5
 
     binder = _Binder(note, 1.0)
-    binder.block(model, "", Units(1.0))
+    # The first level left open is flat, and so needs no overall scale.
+    binder.block(model, "", Units(1.0, level=(0.0, 1.0)))
     special = any(
         type(block).unrolled is not Block.unrolled or isinstance(block, Observation)
         for block in everything(model)
@@ -123,7 +124,8 @@ class _Binder:
             low, middle, high = _quartiles(default)
             inner = Units.around(middle, (high - low) / 2)._replace(size=abs(middle) or 0.5)
         elif isinstance(getattr(default, "value", None), OpenLevel):
-            inner = units._replace(spread=units.size if units.spread is None else units.spread)
+            spread = units.size if units.spread is None else units.spread
+            inner = units._replace(level=None, spread=spread) if units.of_data else units
         else:
             typical = units.step * (_quartiles(default)[1] if role is Role.SCALE else 1)
             inner = units._replace(size=typical, level=None)
@@ -145,14 +147,14 @@ class _Binder:
         value = value.value if relative else value
         if role is Role.TIME:
             return self.number(value, name, self.span if relative else 1.0)
+        if isinstance(value, OpenLevel):
+            return self.open_level(units)
         if units.of_data:
             self.relative |= relative
             self.absolute |= not (relative or _is_zero(value))
         unit = units.scale if relative else 1.0
         if role is Role.SCALE:
             return self.number(value, name, unit)
-        if isinstance(value, OpenLevel):
-            return self.open_level(units)
         # NumPyro's Normal is integrated out like ours.
         gaussian = isinstance(value, Normal) or type(value).__name__ == "Normal"
         loc, scale = (value.loc, value.scale) if gaussian else (value, 0.0)
@@ -164,6 +166,8 @@ class _Binder:
         level = (0.0, units.scale if units.spread is None else units.spread)
         if units.level and not any(units.level is used for used in self.levelled):
             self.levelled.append(level := units.level)
+        else:
+            self.relative |= units.of_data
         return OpenLevel(*map(_array, level))
 
     def number(self, value: Parameter, name: str, unit: Any = 1.0) -> Any:

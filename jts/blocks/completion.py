@@ -45,7 +45,7 @@ def state_space(model: Block) -> StateSpace:
     found = binding.survey(model)
     if not found.steady:
         raise InputError("This model is not linear-Gaussian and the same at every step.")
-    if found.priors or found.relative:
+    if found.priors or found.relative or outline(model).level is not None:
         what = listing(found.priors) or "every scale, level and slope"
         raise InputError(f"Give {what} as a number in the data's units.")
     return _state_space(binding.bind(model, lambda name, prior: 0).model)

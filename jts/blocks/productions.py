@@ -1,6 +1,5 @@
 """The sentences that lie one production of the grammar away from a given one."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 from jts.blocks.base import Block, Sum, everything, terms
@@ -34,21 +33,23 @@ def log_prior(model: Block) -> float:
 
 
 def _changed(parts: list[Block], seasons: Sequence[float]) -> Iterator[list[Block]]:
-    blocks = [*map(Seasonal, seasons), RandomWalk(), GlobalTrend(), AR1(), MA1(), SHIFT, Cycle()]
+    without = [(part, parts[:place] + parts[place + 1 :]) for place, part in enumerate(parts)]
     trending = any(isinstance(part, TRENDS) for part in parts)
-    for block in blocks:
-        if not (trending if isinstance(block, TRENDS) else block in parts and block != SHIFT):
+    wandering = [AR1(), *[RandomWalk()] * (not trending)]
+    yield from (others for _, others in without)
+    for block in [*map(Seasonal, seasons), *[RandomWalk(), GlobalTrend()] * (not trending)]:
+        if block not in parts:
             yield [*parts, block]
-    for place, part in enumerate(parts):
-        others = parts[:place] + parts[place + 1 :]
-        yield others
-        if isinstance(part, RandomWalk | GlobalTrend):
-            yield [*others, GlobalTrend()]
-            for loc in (None, Intercept(), AR1(), RandomWalk()):
-                yield [*others, dataclasses.replace(RandomWalk(), loc=loc)]
+    for part, others in without:
+        if isinstance(part, TRENDS):
+            walks = [RandomWalk(loc) for loc in (None, Intercept(), RandomWalk(), AR1())]
+            yield from ([*others, block] for block in (GlobalTrend(), *walks))
         if isinstance(part, AR1 | MA1 | RandomWalk) or part == SHIFT:
-            for block in (AR1(), MA1(), SHIFT, *[RandomWalk()] * (not trending)):
-                if block not in others:
-                    yield [*others, block]
+            swaps = [*wandering, SHIFT, *[MA1()] * isinstance(part, AR1)]
+            yield from ([*others, block] for block in swaps if block not in others)
+    for block in (AR1(), SHIFT, Cycle(), MA1()):
+        if block not in parts or block == SHIFT:
+            yield [*parts, block]
+    for part, others in without:
         if isinstance(part, GlobalTrend | AR1 | RandomWalk):
             yield [*others, Changepoint(part, part)]

@@ -18,7 +18,7 @@ from jts.inference.batching import batches, concatenate, power_of_two, take
 from jts.inference.density import Data, Density
 from jts.inference.evidence import Settings as Nested
 from jts.inference.samplers import importance
-from jts.inference.samplers.importance import Weighted
+from jts.inference.samplers.importance import Effort, Weighted
 from jts.inference.settings import NUTS, Bank, Metropolis, Variational
 from jts.reporting import listing, track
 
@@ -97,9 +97,9 @@ def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> 
     count, steps = data.y.shape
     unknowns = density.dimensions(steps)
     if isinstance(method, Bank) or not unknowns:
-        wanted = method.candidates * 2 * method.refine if isinstance(method, Bank) else 0
+        effort = Effort(method.candidates * 2 * method.refine if isinstance(method, Bank) else 0)
         members = track(range(count), "Weighing candidates")
-        found = (weigh(density, take(data, row), wanted) for row in members)
+        found = (weigh(density, take(data, row), effort) for row in members)
         return concatenate([_one(_from_weights(each)) for each in found])
     kept = method.chains * method.draws if isinstance(method, NUTS | Metropolis) else DRAWS
     if count * kept * unknowns > MAX_DRAWN:
@@ -117,19 +117,19 @@ def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> 
     return concatenate(parts)
 
 
-def weigh(density: Density, data: Data, wanted: float) -> Weighted:
+def weigh(density: Density, data: Data, effort: Effort) -> Weighted:
     rugged, on_device = bool(len(density.marked(Landscape.RUGGED))), jax.device_put(data)
     return importance.weigh(
-        lambda z: _log_likelihoods(z, on_device, density), density.dimensions(0), wanted, rugged
+        lambda z: _log_likelihoods(z, on_device, density), density.dimensions(0), effort, rugged
     )
 
 
 def log_evidence(
-    key: PRNGKeyArray, density: Density, data: Data, wanted: float
+    key: PRNGKeyArray, density: Density, data: Data, effort: Effort
 ) -> tuple[float, float]:
     """Of one series, with its standard error."""
     if not density.width and density.dimensions(0) <= FEW:
-        found = weigh(density, data, wanted)
+        found = weigh(density, data, effort)
         return found.log_evidence, found.error
     runs = np.array([_anneal(own, data, density) for own in jax.random.split(key, EVIDENCE_RUNS)])
     return logsumexp(runs) - np.log(len(runs)), runs.std(ddof=1) / np.sqrt(len(runs))
@@ -151,7 +151,7 @@ def _pilot(density: Density, data: Data, method: Method) -> tuple[np.ndarray, ..
     if density.width or unknowns > FEW or isinstance(method, Nested):
         starts = np.random.default_rng(0).normal(size=(chains, unknowns))
         return np.zeros(0), np.zeros((0, 0)), starts * 0.5 * (chains > 1)
-    found = weigh(density, data, PILOT_SIZE)
+    found = weigh(density, data, Effort(PILOT_SIZE))
     mean, covariance = found.frame
     rugged = np.isin(np.arange(unknowns), density.marked(Landscape.RUGGED, Landscape.SWITCH))
     if isinstance(method, NUTS):

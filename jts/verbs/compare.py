@@ -14,7 +14,10 @@ from jts.blocks.observations import Observation
 from jts.errors import InputError
 from jts.inference import pooling, sampling
 from jts.inference.batching import take
+from jts.inference.candidates import Space
 from jts.inference.density import Data, Density
+from jts.inference.panel import Panel
+from jts.inference.samplers.importance import Effort
 from jts.kernels.precision import checked_key, eagerly
 from jts.reporting import listing, log, track
 from jts.series.timeseries import TimeSeries
@@ -26,7 +29,7 @@ from jts.verbs.status import Status
 from jts.verbs.tables import with_keys
 
 # Candidates are refined until they are worth this many, which gives an error of about 0.05.
-WANTED = 400
+EFFORT = Effort(400)
 DOUBTFUL_ERROR = 0.5
 # For comparison, a level left open is uniform over this many times the series' range.
 LEVEL_RANGES = 3
@@ -111,10 +114,8 @@ def compare(
             "Some of these models give probabilities of counts, and others densities. Those cannot"
             " be weighed against each other: compare them by backtest."
         )
-    everyone = np.ones(len(series.names), bool)
-    found = [
-        evidences(series, model, everyone, WANTED, key) for model in track(blocks, "Comparing")
-    ]
+    floors = np.full(len(series.names), -np.inf)
+    found = [evidences(series, model, floors, EFFORT, key) for model in track(blocks, "Comparing")]
     logs, errors = np.stack(found, axis=2)
     return checked(Comparison(series, blocks, logs, errors, np.zeros(len(blocks))))
 
@@ -139,17 +140,20 @@ def checked(result: Comparison) -> Comparison:
 
 
 def evidences(
-    series: TimeSeries, model: Block, wanted: np.ndarray, size: float, key: PRNGKeyArray | None
+    series: TimeSeries, model: Block, floors: np.ndarray, effort: Effort, key: PRNGKeyArray | None
 ) -> Float[np.ndarray, "2 series"]:
-    """The log density of all the values, under proper priors, and its error; of `wanted` series."""
-    found = np.full((2, len(wanted)), np.nan)
+    """The log density of all the values, under proper priors, and its error.
+
+    One that is clearly below its series' floor is left rough. A floor of NaN leaves it out.
+    """
+    found = np.full((2, len(floors)), np.nan)
     key, values = checked_key(jax.random.key(0) if key is None else key), series.rows.values
     with eagerly():
         density = Density.of(model)
         space = density.space
         if len(space.transforms) > 1:
             raise InputError("To compare transforms, give a model for each: Transformed(m, 'log').")
-        wanted = wanted & np.isin(status.assess(values), status.INFERRED)
+        wanted = ~np.isnan(floors) & np.isin(status.assess(values), status.INFERRED)
         wanted &= np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
         suited = wanted & np.isin(status.assess(values, space), status.INFERRED)
         found[:, wanted & ~suited] = [[-np.inf], [0]]
@@ -158,12 +162,20 @@ def evidences(
         place = Placement.of(series, np.flatnonzero(suited), space)
         panel, keys = place.panel, place.keys(key)
         data = Data.of(panel)
+        offsets = _offsets(space, panel, data)
         for member, row in enumerate(track(place.rows.tolist(), "Weighing")):
-            found[:, row] = sampling.log_evidence(keys[member], density, take(data, member), size)
-    found[0, place.rows] += panel.log_jacobians[:, 0]
+            own = effort._replace(floor=floors[row] - offsets[member])
+            found[:, row] = sampling.log_evidence(keys[member], density, take(data, member), own)
+    found[0, place.rows] += offsets
+    return found
+
+
+def _offsets(space: Space, panel: Panel, data: Data) -> np.ndarray:
+    """What turns a log evidence into the data's units, and makes its flat priors proper."""
+    offsets = panel.log_jacobians[:, 0].copy()
     if space.open_level:
         width = LEVEL_RANGES * (np.nanmax(data.y, axis=1) - np.nanmin(data.y, axis=1))
-        found[0, place.rows] += panel.log_slopes(panel.values[:, :1])[:, 0, 0] - np.log(width)
+        offsets += panel.log_slopes(panel.values[:, :1])[:, 0, 0] - np.log(width)
     if space.scale_free:
-        found[0, place.rows] -= (data.borrowed == 0) * np.log(2 * np.log(data.high / data.low))
-    return found
+        offsets -= (data.borrowed == 0) * np.log(2 * np.log(data.high / data.low))
+    return offsets

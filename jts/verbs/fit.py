@@ -28,6 +28,7 @@ from jts.series.timeseries import TimeSeries
 from jts.verbs import posterior
 from jts.verbs.engines.banked import Banked
 from jts.verbs.engines.base import REPORT, Drawn, Engine, Placement
+from jts.verbs.engines.mixed import Mixed
 from jts.verbs.engines.sampled import Sampled
 from jts.verbs.status import FORECASTABLE, INFERRED, LARGEST, NOTES, Status, assess, report
 from jts.verbs.tables import QUANTILES, checked_levels, with_keys
@@ -268,7 +269,15 @@ class How:
         space, method = density.space, self.method
         placement = Placement.of(series, rows, space)
         if isinstance(method, Bank) and sampling.is_shared(density):
-            return Banked.fit(self.model, placement, space, method, pools)
+            first = Banked.fit(self.model, placement, space, method, pools)
+            again = first.rows[~first.report["sound"]]
+            if not 0 < len(again) < len(rows):
+                return first
+            # Series unlike the rest get a bank that is refined for them.
+            second = Banked.fit(
+                self.model, Placement.of(series, again, space), space, method, pools
+            )
+            return Mixed.of(len(pools), first, second)
         sampling.require_suited(density, method, placement.panel.values.shape[1])
         return Sampled.fit(self.model, placement, method, self.key)
 

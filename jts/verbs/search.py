@@ -8,16 +8,17 @@ from jaxtyping import PRNGKeyArray
 from jts.blocks import productions
 from jts.blocks.base import Block
 from jts.errors import require_count
+from jts.inference.samplers.importance import Effort
 from jts.reporting import track
 from jts.series.timeseries import TimeSeries
 from jts.verbs.compare import Comparison, checked, evidences
 from jts.verbs.fit import regular, seasons_of
 
 # Candidates are refined until they are worth this many, which gives an error of about 0.2.
-WANTED = 30
+EFFORT = Effort(25, rounds=24)
 MOST_MODELS = 1000
 # A model this many nats behind the best is not built on.
-HOPELESS = 3.0
+HOPELESS = 1.5
 
 
 def search(
@@ -59,11 +60,14 @@ def search(
 
     for _ in track(range(budget), "Searching"):
         turns = np.array([following(row) for row in range(size)], object)
+        leaders = np.array([max(tried.values(), default=-np.inf) for tried in scores])
         for text in dict.fromkeys(filter(None, turns)):
             wanted, table = turns == text, found.setdefault(text, np.full((2, size), np.nan))
-            table[:, wanted] = evidences(series, models[text], wanted, WANTED, key)[:, wanted]
+            cost = productions.log_prior(models[text])
+            floors = np.where(wanted, leaders - cost, np.nan)
+            table[:, wanted] = evidences(series, models[text], floors, EFFORT, key)[:, wanted]
             for row in np.flatnonzero(wanted):
-                scores[row][text] = table[0, row] + productions.log_prior(models[text])
+                scores[row][text] = table[0, row] + cost
     blocks = tuple(models[text] for text in found)
     logs, errors = np.stack(list(found.values()), axis=2)
     log_priors = np.array([productions.log_prior(model) for model in blocks])

@@ -178,3 +178,13 @@ def test_reconcile_reads_forecasts_and_residuals(run, tmp_path):
     assert printed["mean"].tolist() == pytest.approx(expected.forecasts)
     assert printed["se"].tolist() == pytest.approx(expected.errors)
     assert "is the input" in run(*options, "--out", past).stderr
+
+
+def test_compare_ranks_models_and_averages_their_forecasts(sales, tmp_path, run):
+    models = "--model", "Intercept()", "--model", "GlobalTrend()"
+    done = run(
+        "compare", sales, *models, "--top", 1, "--horizon", 2, "--forecast", tmp_path / "f.csv"
+    )
+    assert set(pd.read_csv(io.StringIO(done.stdout)).model) == {"GlobalTrend()"}
+    assert len(pd.read_csv(tmp_path / "f.csv")) == 2 * len(KEYS)
+    assert "go together" in run("search", sales, "--horizon", 2).stderr

@@ -10,9 +10,17 @@ from scipy.special import logsumexp, ndtri
 from jts.inference import pooling, refinement
 from jts.kernels.lattice import lattice
 
-ROUND, MOST_ROUNDS = 256, 40
+ROUND = 128
 # A narrow peak must be met by chance before it can be refined.
-RUGGED_ROUNDS = 6
+RUGGED_ROUNDS = 8
+# Once the weights are worth this many candidates, the evidence is known within this many nats.
+ROUGH_SIZE, ROUGH_ERROR = 4, 3.0
+
+
+class Effort(NamedTuple):
+    wanted: float  # refine until the weights are worth this many candidates,
+    rounds: int = 80  # or for this many rounds,
+    floor: float = -np.inf  # or until the log evidence is clearly below this
 
 
 class Weighted(NamedTuple):
@@ -42,23 +50,30 @@ class Weighted(NamedTuple):
 def weigh(
     log_likelihoods: Callable[[Any], Any],
     dimensions: int,
-    wanted: float,
+    effort: Effort,
     rugged: bool,
 ) -> Weighted:
-    """Refine until the weights are worth `wanted` candidates. Each call gets `ROUND` of them."""
+    """Each call of `log_likelihoods` gets `ROUND` candidates."""
 
     def weighed(points: np.ndarray) -> np.ndarray:
         rounds = np.split(ndtri(points), len(points) // ROUND)
         return np.concatenate([np.asarray(log_likelihoods(scores)) for scores in rounds])
 
-    points = lattice(ROUND * (RUGGED_ROUNDS if rugged else 1), dimensions)
+    points = lattice(ROUND * (RUGGED_ROUNDS if rugged else 2), dimensions)
     logs = weighed(points)
     proposals: list[refinement.Proposal] = []
-    for number in range(MOST_ROUNDS + 1):
+    for number in range(effort.rounds + 1):
         log_weights = (logs + refinement.log_prior_weights(points, proposals))[None]
         weights = pooling.normalised(log_weights)
         size = refinement.effective_sizes(weights)[0]
-        if not 0 < size < wanted or number == MOST_ROUNDS or not dimensions:
+        # The likelihood's peak bounds the evidence, and is nearer with each round.
+        best = (
+            logsumexp(log_weights)
+            if size > ROUGH_SIZE
+            else logs.max() + dimensions * 10 / (number + 1)
+        )
+        hopeless = best + ROUGH_ERROR < effort.floor
+        if not 0 < size < effort.wanted or number == effort.rounds or hopeless or not dimensions:
             break
         added, sources = refinement.propose(points, log_weights, ROUND)
         points, logs = np.concatenate([points, added]), np.append(logs, weighed(added))

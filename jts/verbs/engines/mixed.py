@@ -20,6 +20,14 @@ class Mixed(Engine):
     parts: tuple[Engine, ...]
     shares: Float[np.ndarray, "series parts"]  # for every row of the TimeSeries
 
+    @staticmethod
+    def of(size: int, *parts: Engine) -> "Mixed":
+        """Each of `size` series goes to the last engine that has it."""
+        owners = np.full(size, -1)
+        for number, part in enumerate(parts):
+            owners[part.rows] = number
+        return Mixed(parts, 1.0 * (owners[:, None] == np.arange(len(parts))))
+
     @functools.cached_property
     def rows(self) -> np.ndarray:
         return np.flatnonzero(self.shares.any(axis=1))
@@ -27,7 +35,8 @@ class Mixed(Engine):
     @functools.cached_property
     def report(self) -> pd.DataFrame:
         reports = [part.report for part in self.parts]
-        every = pd.concat(reports).groupby(level=0).agg({"failed": "any", "sound": "all"})
+        used = [r[s[r.index] > 0] for r, s in zip(reports, self.shares.T, strict=True)]
+        every = pd.concat(used).groupby(level=0).agg({"failed": "any", "sound": "all"})
         return self._leading(reports).assign(**every)
 
     @functools.cached_property
@@ -51,8 +60,8 @@ class Mixed(Engine):
 
     def sample(self, request: Request, wanted: np.ndarray) -> Iterator[Batch]:
         several = np.count_nonzero(self.shares, axis=1) > 1
-        for part in self.parts:
-            yield from part.sample(request, wanted & ~several)
+        for part, shares in zip(self.parts, self.shares.T, strict=True):
+            yield from part.sample(request, wanted & ~several & (shares > 0))
         rows, size = (
             np.flatnonzero(wanted & several),
             max(HELD // (request.horizon * request.draws), 1),
@@ -75,9 +84,9 @@ class Mixed(Engine):
     def drawn(self, wanted: np.ndarray) -> Iterator[Drawn]:
         if (np.count_nonzero(self.shares[wanted], axis=1) > 1).any():
             yield from super().drawn(wanted)
-        for part in self.parts:
-            if wanted[part.rows].any():
-                yield from part.drawn(wanted)
+        for part, shares in zip(self.parts, self.shares.T, strict=True):
+            if (own := wanted & (shares > 0)).any():
+                yield from part.drawn(own)
 
     def _leading(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         """For each series, the row of the engine that has the largest share of it."""
