@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from jts.edges.writing import write
     from jts.errors import InputError
     from jts.hierarchy.nodes import Hierarchy
-    from jts.inference.settings import NUTS, Bank, Metropolis, Variational
+    from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
+    from jts.kernels.scores import crps
     from jts.series.calendar import Step
     from jts.series.timeseries import TimeSeries
     from jts.verbs.backtest import Backtest, backtest
@@ -29,6 +30,7 @@ _HOMES = {
     "Backtest": "jts.verbs.backtest:Backtest",
     "Bank": "jts.inference.settings:Bank",
     "Comparison": "jts.verbs.compare:Comparison",
+    "Conjugate": "jts.inference.settings:Conjugate",
     "Decomposition": "jts.verbs.decompose:Decomposition",
     "Fit": "jts.verbs.fit:Fit",
     "Forecast": "jts.verbs.forecast:Forecast",
@@ -46,6 +48,7 @@ _HOMES = {
     "changepoints": "jts.verbs.decompose:changepoints",
     "compare": "jts.verbs.compare:compare",
     "conjugate": "jts.conjugate",
+    "crps": "jts.kernels.scores:crps",
     "decompose": "jts.verbs.decompose:decompose",
     "fit": "jts.verbs.fit:fit",
     "forecast": "jts.verbs.forecast:forecast",
@@ -69,6 +72,7 @@ __all__ = [
     "Backtest",
     "Bank",
     "Comparison",
+    "Conjugate",
     "Decomposition",
     "Fit",
     "Forecast",
@@ -85,6 +89,7 @@ __all__ = [
     "changepoints",
     "compare",
     "conjugate",
+    "crps",
     "decompose",
     "fit",
     "forecast",

@@ -4,6 +4,7 @@ from jts.blocks.automatic import automatic
 from jts.blocks.base import Block, Role, parameter
 from jts.blocks.completion import state_space
 from jts.blocks.component import Component
+from jts.blocks.keyed import Shared
 from jts.blocks.language import parse, register
 from jts.blocks.linear import (
     AR1,
@@ -33,6 +34,7 @@ from jts.blocks.nonlinear import (
 )
 from jts.blocks.observations import Bernoulli, NegativeBinomial, Poisson
 from jts.blocks.priors import LogUniform, Normal, Relative, Uniform
+from jts.blocks.sharing import Pooled
 from jts.blocks.transformed import Transformed
 
 __all__ = [
@@ -57,10 +59,12 @@ __all__ = [
     "Nonlinear",
     "Normal",
     "Poisson",
+    "Pooled",
     "RandomWalk",
     "Relative",
     "Role",
     "Seasonal",
+    "Shared",
     "Stable",
     "StudentT",
     "Transformed",

@@ -17,6 +17,7 @@ from jaxtyping import Array
 
 from jts.blocks import component
 from jts.blocks.component import Component
+from jts.blocks.keyed import By, Keyed, Parts, columns, spelled_by
 from jts.blocks.priors import Relative, spelled
 from jts.errors import InputError
 
@@ -56,7 +57,7 @@ class Units(NamedTuple):
     @staticmethod
     def around(centre: Any, spread: Any) -> "Units":
         """For a number with no units."""
-        return Units(PURE_SCALE, spread, PURE_SCALE, (centre, spread), of_data=False)
+        return Units(PURE_SCALE, spread, PURE_SCALE, (centre, spread), spread, of_data=False)
 
 
 class Timeline(Protocol):
@@ -81,6 +82,9 @@ def parameter(role: Role, default: Parameter, landscape: Landscape = Landscape.S
 
 class Block(eqx.Module):
     """A piece of a structural model. Blocks are immutable, and compose with `+`."""
+
+    # Series with the same values in these key columns have the same signal; with (), all do.
+    by: By | None = eqx.field(static=True, default=None, kw_only=True, converter=columns)
 
     positive: ClassVar[bool] = False  # it always is, so it can be a scale
     noisy: ClassVar[bool] = False  # it is white noise, so no `Noise` is implied
@@ -120,8 +124,9 @@ class Block(eqx.Module):
         words = [
             f"{field.name}=" * (field.default is not dataclasses.MISSING) + spelled(value)
             for field in dataclasses.fields(self)
-            if (value := getattr(self, field.name)) is not field.default
+            if (value := getattr(self, field.name)) is not field.default and field.name != "by"
         ]
+        words += [] if self.by is None else [spelled_by(self.by)]
         return f"{type(self).__name__}({', '.join(words)})"
 
     def __check_init__(self) -> None:
@@ -135,6 +140,10 @@ class Sum(Block):
     """Independent blocks added together, as `+` builds them."""
 
     parts: tuple[Block, ...]
+
+    def __check_init__(self) -> None:
+        if self.by is not None:
+            raise InputError("Give by= to each block of the sum.")
 
     def lower(self) -> Component:
         return component.add([part.lower() for part in self.parts])
@@ -170,6 +179,15 @@ def require_positive(where: str, value: Parameter, hint: str = "") -> None:
 
 
 def _check(where: str, value: Parameter, role: Role) -> None:
+    if isinstance(value, Parts):
+        if role not in (Role.SCALE, Role.RATIO):
+            raise InputError(f"{where} is a level or a slope. Add blocks to build it from parts.")
+        for part in value.parts:
+            _check(where, part, role)
+    if isinstance(value, Keyed):
+        if isinstance(value.prior, Block | Keyed | Parts):
+            raise InputError(f"In {where}, Shared takes a prior. A block takes by= itself.")
+        value = value.prior
     if isinstance(value, Relative):
         if role is Role.RATIO:
             raise InputError(f"{where} has no units, so it cannot be Relative.")
@@ -182,6 +200,9 @@ def _check(where: str, value: Parameter, role: Role) -> None:
             kind = "finite and not negative" if role is Role.SCALE else "finite"
             raise InputError(f"{where} must be {kind}, not {value}.")
     elif not (
-        value is None or isinstance(value, Block) or hasattr(value, "icdf") or eqx.is_array(value)
+        value is None
+        or isinstance(value, Block | Keyed | Parts)
+        or hasattr(value, "icdf")
+        or eqx.is_array(value)
     ):
         raise InputError(f"{where} must be a number, a prior or a block, not {value!r}.")

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jts.blocks.base import Block, Landscape, Parameter, Role, Sum, Units, everything
+from jts.blocks.keyed import By, Keyed, Owner, Parts, Shared
 from jts.blocks.linear import Intercept, Maybe, Moving, OpenLevel, Zero
 from jts.blocks.nonlinear import Nonlinear
 from jts.blocks.observations import Observation
@@ -26,9 +27,11 @@ class Survey:
 
     priors: dict[str, Any]  # by the parameter's name, in the order of binding
     landscapes: dict[str, Landscape]
+    owners: dict[str, Owner]
     relative: bool  # some value is in units of the overall scale
     absolute: bool  # some value is in the data's units
     centred: bool  # every level and slope has a prior mean of zero
+    moving: bool  # a block stands for a number
     steady: bool  # given its parameters it is linear-Gaussian, and the same at every step
 
     @property
@@ -54,11 +57,19 @@ def survey(model: Block) -> Survey:
     # The first level left open is flat, and so needs no overall scale.
     binder.block(model, "", Units(1.0, level=(0.0, 1.0)))
     special = any(
-        type(block).unrolled is not Block.unrolled or isinstance(block, Observation)
+        type(block).unrolled is not Block.unrolled
+        or isinstance(block, Observation)
+        or block.by is not None
         for block in everything(model)
     )
-    flags = binder.relative, binder.absolute, binder.centred, not (special or binder.moving)
-    return Survey(priors, binder.landscapes, *flags)
+    flags = (
+        binder.relative,
+        binder.absolute,
+        binder.centred,
+        binder.moving,
+        not (special or binder.moving),
+    )
+    return Survey(priors, binder.landscapes, binder.owners, *flags)
 
 
 def bind(model: Block, sample: Sampler, units: Units = Units(1.0), span: Any = 1.0) -> Bound:
@@ -69,7 +80,7 @@ def bind(model: Block, sample: Sampler, units: Units = Units(1.0), span: Any = 1
 
 def term_names(parts: tuple[Block, ...]) -> list[str]:
     """Each term's kind, numbered where a sum has several of it."""
-    names = [type(part.block if isinstance(part, Maybe) else part).__name__ for part in parts]
+    names = [type(p.block if isinstance(p, Maybe) else p).__name__ for p in parts]
     return [
         f"{name}{names[:i].count(name) + 1 if names.count(name) > 1 else ''}"
         for i, name in enumerate(names)
@@ -82,6 +93,8 @@ class _Binder:
     span: Any
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     landscapes: dict[str, Landscape] = dataclasses.field(default_factory=dict)
+    owners: dict[str, Owner] = dataclasses.field(default_factory=dict)
+    by: By | None = None  # of the nearest shared block around
     levelled: list[Any] = dataclasses.field(default_factory=list)  # levels that have been used
     relative: bool = False
     absolute: bool = False
@@ -97,6 +110,8 @@ class _Binder:
     def term(self, block: Block, path: str, units: Units) -> Block:
         self.absolute |= units.of_data and isinstance(block, Nonlinear | Observation)
         fields, changes = dataclasses.fields(block), {}
+        outer, self.by = self.by, self.by if block.by is None else block.by
+        self.absolute |= block.by is not None
         # Blocks come in their place, unless their units depend on the parameters.
         held_last = type(block).inside is not Block.inside
         for field in sorted(fields, key=lambda field: held_last and "role" not in field.metadata):
@@ -115,6 +130,7 @@ class _Binder:
                 else:
                     several = sum(isinstance(getattr(block, f.name), Block) for f in fields) > 1
                     changes[field.name] = self.block(value, f"{name}." if several else path, inner)
+        self.by = outer
         return dataclasses.replace(block, **changes)
 
     def varying(self, block: Block, field: dataclasses.Field, name: str, units: Units) -> Parameter:
@@ -134,6 +150,9 @@ class _Binder:
         return Moving(bound, 0.0) if role is Role.CONSTANT else bound
 
     def parameter(self, value: Parameter, role: Role, name: str, units: Units) -> Parameter:
+        if isinstance(value, Parts):
+            parts = enumerate(value.parts, 1)
+            return _array(sum(self.parameter(p, role, f"{name}.{i}", units) for i, p in parts))
         if role is Role.SIGNAL:
             units = units._replace(size=units.step, level=None, spread=None)
             if isinstance(value, Block):
@@ -171,7 +190,13 @@ class _Binder:
         return OpenLevel(*map(_array, level))
 
     def number(self, value: Parameter, name: str, unit: Any = 1.0) -> Any:
-        if isinstance(value, Relative | Block):
+        self.owners[name] = Owner(self.by)
+        if isinstance(value, Keyed):
+            self.owners[name] = (
+                Owner(value.by) if isinstance(value, Shared) else Owner(self.by, value.by)
+            )
+            self.absolute, value = True, value.prior
+        if value is None or isinstance(value, Relative | Block):
             raise InputError(
                 f"In {name}, a prior holds numbers and priors. Put Relative around it."
             )

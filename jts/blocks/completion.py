@@ -1,11 +1,12 @@
 """What a model implies without saying so, and the structure that it lowers to."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jts.blocks import binding, unrolling
+from jts.blocks import binding, sharing, unrolling
 from jts.blocks.base import Block, Sum, terms
 from jts.blocks.component import Component, add
 from jts.blocks.linear import Intercept, Maybe, Noise
@@ -19,11 +20,21 @@ from jts.reporting import listing
 
 def complete(model: Block) -> Block:
     """`model` with the intercepts and the noise that it implies."""
+    if not sharing.is_shared(model):
+        return _completed(model)
+    # Once so that it can be lowered, and again for the defaults of what has been added.
+    return sharing.explicit(_completed(sharing.explicit(model)))
+
+
+def _completed(model: Block) -> Block:
     model = _inside_completed(model)
     if isinstance(model, Observation):
         return model
     parts = terms(_levelled(model))
-    noisy = any((part.block if isinstance(part, Maybe) else part).noisy for part in parts)
+    noisy = any(
+        (part.block if isinstance(part, Maybe) else part).noisy and part.by is None
+        for part in parts
+    )
     return Sum(parts if noisy else (*parts, Noise()))
 
 
@@ -42,9 +53,8 @@ def state_space(model: Block) -> StateSpace:
 
     Nothing is implied: it has only the noise and the level that it states.
     """
-    found = binding.survey(model)
-    if not found.steady:
-        raise InputError("This model is not linear-Gaussian and the same at every step.")
+    if sharing.is_shared(model) or not (found := binding.survey(model)).steady:
+        raise InputError("This model is shared, or not linear-Gaussian and the same at every step.")
     if found.priors or found.relative or outline(model).level is not None:
         what = listing(found.priors) or "every scale, level and slope"
         raise InputError(f"Give {what} as a number in the data's units.")
@@ -64,7 +74,7 @@ def _levelled(model: Block) -> Block:
 def _inside_completed(block: Block) -> Block:
     if isinstance(block, Sum):
         return Sum(tuple(map(_inside_completed, block.parts)))
-    changes = {
+    changes: dict[str, Any] = {
         field.name: _inside_completed(value)
         for field in dataclasses.fields(block)
         if isinstance(value := getattr(block, field.name), Block)

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jts.blocks import linear, nonlinear, observations, priors
+from jts.blocks import keyed, linear, nonlinear, observations, priors, sharing
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.blocks.transformed import Transformed
@@ -42,6 +42,8 @@ _NAMES: dict[str, Callable] = {
         observations.Bernoulli,
         observations.NegativeBinomial,
         observations.Poisson,
+        keyed.Shared,
+        sharing.Pooled,
         Transformed,
         automatic,
         priors.LogUniform,
@@ -101,7 +103,8 @@ def _value(node: ast.expr, depth: int) -> Any:
             return tuple(_value(item, depth + 1) for item in node.elts)
         case ast.BinOp(op=ast.Add()):
             left, right = _value(node.left, depth), _value(node.right, depth)
-            if not (isinstance(left, Block) and isinstance(right, Block)):
+            kinds = Block, keyed.Keyed | keyed.Parts
+            if not any(isinstance(left, kind) and isinstance(right, kind) for kind in kinds):
                 raise InputError("Only blocks can be added. For a constant, write Intercept(5).")
             return left + right
         case ast.Call():

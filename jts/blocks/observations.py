@@ -7,18 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import betaln, gammaln
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jts.blocks.base import Block, Parameter, Role, Units, parameter, require_positive
 from jts.blocks.component import Component
-from jts.blocks.nonlinear import LOG_SPREAD, bounded_exp
+from jts.blocks.nonlinear import LOG_SPREAD, MOST_EXPONENT, bounded_exp
 from jts.blocks.priors import LogUniform
 from jts.errors import InputError
 
 # A rate is guessed from this many neighbours, and a count is its own best guess from here up.
 NEIGHBOURS, TELLING_COUNT = 15, 10.0
-# JAX draws Poisson counts in 32 bits.
-LARGEST_RATE = 1e9
+LARGEST_RATE = 1e18  # that NumPy can draw from
 
 
 class Observation(Block):
@@ -27,7 +26,7 @@ class Observation(Block):
     model: Any
 
     def __check_init__(self) -> None:
-        if not isinstance(self.model, Block | jax.Array):
+        if self.by is not None or not isinstance(self.model, Block | jax.Array):
             name = type(self).__name__
             raise InputError(f"{name} encloses a model, as in {name}(RandomWalk()).")
 
@@ -48,7 +47,8 @@ class Observation(Block):
     def log_prob(self, signal: Array, y: Array) -> Array: ...
 
     @abc.abstractmethod
-    def sample(self, key: PRNGKeyArray, signal: Array) -> Array: ...
+    def draw(self, rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:
+        """In NumPy, whose counts come many times as fast as JAX's."""
 
     def variance(self, mean: Array) -> Array:
         return mean
@@ -77,8 +77,8 @@ class Poisson(Observation):
     def log_prob(self, signal: Array, y: Array) -> Array:
         return y * signal - self.mean(signal) - gammaln(y + 1)
 
-    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
-        return _poisson(key, self.mean(signal))
+    def draw(self, rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:
+        return _poisson(rng, signal, 1.0)
 
 
 class NegativeBinomial(Observation):
@@ -96,10 +96,8 @@ class NegativeBinomial(Observation):
         ways = -betaln(shape, y + 1) - jnp.log(shape + y)
         return ways + y * odds - (y + shape) * jax.nn.softplus(odds)
 
-    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
-        first, second = jax.random.split(key)
-        factor = jax.random.gamma(first, 1 / self.dispersion, signal.shape) * self.dispersion
-        return _poisson(second, self.mean(signal) * factor)
+    def draw(self, rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:
+        return _poisson(rng, signal, rng.gamma(1 / self.dispersion, self.dispersion, signal.shape))
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 + self.dispersion * mean)
@@ -120,8 +118,8 @@ class Bernoulli(Observation):
     def log_prob(self, signal: Array, y: Array) -> Array:
         return y * signal - jax.nn.softplus(signal)
 
-    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
-        return jax.random.bernoulli(key, self.mean(signal)).astype(signal.dtype)
+    def draw(self, rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:
+        return 1.0 * (rng.logistic(size=signal.shape) < signal)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
@@ -130,6 +128,6 @@ class Bernoulli(Observation):
         """None, since each value tells too little for one to pay."""
 
 
-def _poisson(key: PRNGKeyArray, rate: Array) -> Array:
-    counts = jax.random.poisson(key, jnp.minimum(rate, LARGEST_RATE))
-    return jnp.where(rate > LARGEST_RATE, jnp.round(rate), counts.astype(rate.dtype))
+def _poisson(rng: np.random.Generator, signal: np.ndarray, factor: Any) -> np.ndarray:
+    rate = factor * np.exp(np.fmin(signal, MOST_EXPONENT))
+    return rng.poisson(np.minimum(rate, LARGEST_RATE)).astype(float)

@@ -16,8 +16,9 @@ from jaxtyping import Array, Bool, Float
 from jts.blocks import component
 from jts.blocks.base import Block, Role, Sum, terms
 from jts.blocks.component import Component
+from jts.blocks.keyed import By
 from jts.blocks.linear import Moving, Noise
-from jts.blocks.nonlinear import HeavyNoise, Nonlinear, exp
+from jts.blocks.nonlinear import HeavyNoise, Known, Nonlinear, exp
 from jts.blocks.observations import Observation
 from jts.errors import InputError
 from jts.kernels import kalman
@@ -39,6 +40,7 @@ class Demand(NamedTuple):
 class Path(NamedTuple):
     signal: Float[Array, " steps"]
     parts: Float[Array, "terms steps"]
+    has_level: bool
 
 
 class Linear(NamedTuple):
@@ -47,6 +49,9 @@ class Linear(NamedTuple):
     space: StateSpace
     owners: Bool[np.ndarray, "terms d"]  # the states of each term
     level: int | None
+    has_level: bool
+    dynamic: Float[Array, "steps p"]  # the two parts of the loading
+    design: Float[Array, "steps q"]
 
     def parts(self, states: Float[Array, "steps d"]) -> Float[Array, "terms steps"]:
         return self.owners.astype(states.dtype) @ (states * self.space.loading).T
@@ -65,8 +70,9 @@ class Unrolling:
     demands: tuple[Demand, ...] | None = None
     found: list[Demand] = dataclasses.field(default_factory=list)
     moving: dict[str, Array] = dataclasses.field(default_factory=dict)
-    starts_used: int = 0
-    shocks_used: int = 0
+    by: By | None = None  # of the nearest shared block around
+    start_owners: list[By | None] = dataclasses.field(default_factory=list)
+    shock_owners: list[By | None] = dataclasses.field(default_factory=list)
     log_weight: Any = 0.0  # corrects for the guides
 
     @property
@@ -74,8 +80,8 @@ class Unrolling:
         return jnp.arange(len(self.clock))
 
     def noise(self) -> Array:
-        self.shocks_used += 1
-        return 0 * self.clock if self.shocks is None else self.shocks[self.shocks_used - 1]
+        self.shock_owners.append(self.by)
+        return 0 * self.clock if self.shocks is None else self.shocks[len(self.shock_owners) - 1]
 
     def after(self, time: Array) -> Array:
         return jnp.where(self.demands is None, 0.5, self.steps >= time).astype(self.clock.dtype)
@@ -108,6 +114,11 @@ class Unrolling:
             return Sum(tuple(map(self.block, block.parts)))
         if isinstance(block, Observation):
             block.lower()
+        if block.by is not None:
+            outer, self.by = self.by, block.by
+            shared = self.path(dataclasses.replace(block, by=None))
+            self.by = outer
+            return Known(shared.signal, shared.has_level)
         return self._fields(block, guide).unrolled(self)
 
     def _fields(self, block: Block, guide: Guide | None = None, skip: str = "") -> Block:
@@ -140,18 +151,28 @@ class Unrolling:
             spreads = jnp.diagonal(space.disturbance, axis1=-2, axis2=-1).reshape(-1, size or 1)
             starts = jnp.diag(space.initial.covariance) > 0
             self.found.append(Demand(starts, (spreads > 0).any(axis=0), (space.noise > 0).any()))
-            return Path(0.5 + 0 * self.clock, linear.parts(jnp.zeros((len(self.clock), size))))
+            return Path(
+                0.5 + 0 * self.clock,
+                linear.parts(jnp.zeros((len(self.clock), size))),
+                linear.has_level,
+            )
 
         assert self.starts is not None
         self.found.append(demand := self.demands[len(self.found)])
-        first, self.starts_used = self.starts_used, self.starts_used + int(demand.starts.sum())
-        start = jnp.zeros(size).at[demand.starts].set(self.starts[first : self.starts_used])
+        first = len(self.start_owners)
+        self.start_owners += [self.by] * int(demand.starts.sum())
+        start = jnp.zeros(size).at[demand.starts].set(self.starts[first : len(self.start_owners)])
+        if linear.design.size and not (demand.shocks.any() or demand.noise or linear.dynamic.size):
+            # Waves that stand still need no state at each step.
+            coefficients = start * jnp.sqrt(jnp.diag(space.initial.covariance))
+            parts = (linear.owners * coefficients) @ linear.design.T
+            return Path(parts.sum(axis=0), parts, linear.has_level)
         shocks = [self.noise() if moves else 0 * self.clock for moves in demand.shocks]
         states = kalman.generate(space, start, jnp.array(shocks).reshape(size, len(self.clock)).T)
         white = jnp.sqrt(space.noise) * self.noise() if demand.noise else 0.0
         if guide is None or not (demand.shocks.any() or demand.noise):
             parts = linear.parts(states)
-            return Path(parts.sum(axis=0) + white, parts)
+            return Path(parts.sum(axis=0) + white, parts, linear.has_level)
 
         pseudo, variance = guide
         blurred = space._replace(noise=space.noise + variance)
@@ -165,7 +186,7 @@ class Unrolling:
         self.log_weight += (
             kalman.filter(blurred, pseudo).log_likelihood + jnp.sum(seen * misfit) / 2
         )
-        return Path(signal, parts)
+        return Path(signal, parts, linear.has_level)
 
 
 def lowered(parts: tuple[Block, ...], step: Any = 0) -> list[Component]:
@@ -193,8 +214,15 @@ def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
         moves = jax.tree.map(lambda part: jnp.roll(part, -1, axis=0), moves)
     first = component.add(signals := lowered(parts))
     dynamic = jnp.broadcast_to(dynamic, (len(clock), len(first.loading)))
-    loading = jnp.concatenate([dynamic, component.design(first.waves, clock)], axis=1)
+    loading = jnp.concatenate([dynamic, design := component.design(first.waves, clock)], axis=1)
     sizes = [len(part.loading) for part in signals] + [len(part.waves) for part in signals]
     index = np.arange(len(parts))
     owners = index[:, None] == np.repeat(np.tile(index, 2), sizes)
-    return Linear(StateSpace(first.initial, *moves, loading, noise), owners, first.level)
+    return Linear(
+        StateSpace(first.initial, *moves, loading, noise),
+        owners,
+        first.level,
+        first.has_level,
+        dynamic,
+        design,
+    )

@@ -68,7 +68,7 @@ def forecast(
     horizon: int,
     reading: Annotated[Reading, Parameter(show=True)] = Reading(),
     model: str | None = None,
-    method: Literal["bank", "nested", "nuts", "mh", "vi"] | None = None,
+    method: Literal["bank", "nested", "nuts", "mh", "vi", "conjugate"] | None = None,
     season: str | None = None,
     allow_negative: bool = False,
     hierarchy: str | None = None,

@@ -100,7 +100,7 @@ def infer(space: Space, panel: Panel, settings: Bank, pools: Int[np.ndarray, " n
             else:
                 weights[members] = pooling.pooled(alone[members], prior, settings.pooling)
                 votes[pool] = weights[members].sum(axis=0)
-        picks[rows] = _resampled(weights.reshape(table.scores.shape), settings.kept)
+        picks[rows] = resampled(weights.reshape(table.scores.shape), settings.kept)
 
     transforms, picked = np.divmod(picks, len(stock.points))
     used, picked = np.unique(picked, return_inverse=True)
@@ -163,7 +163,7 @@ def _work(space: Space, panel: Panel, rows: np.ndarray) -> float:
     return 3 * width * columns * panel.ends[rows].mean()
 
 
-def _resampled(weights: Float[np.ndarray, "n k transforms"], count: int) -> np.ndarray:
+def resampled(weights: Float[np.ndarray, "n k transforms"], count: int) -> np.ndarray:
     """Systematic resampling, as flat indices with the transform first, so each gets its share."""
     totals = np.cumsum(weights.swapaxes(1, 2).reshape(len(weights), -1), axis=1)
     levels = (np.arange(count) + 0.5) / count

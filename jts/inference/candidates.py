@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jts.blocks import binding, completion, component
+from jts.blocks import binding, completion, component, sharing
 from jts.blocks.base import Block, Units, terms
 from jts.blocks.observations import Observation
 from jts.blocks.priors import LogUniform, quantiles
@@ -47,12 +47,13 @@ class Space:
     waves: tuple[component.Wave, ...]
     states: int
     open_level: bool
+    shared: bool
 
     @staticmethod
     def of(model: Block) -> "Space":
         outer = model if isinstance(model, Transformed) else Transformed(model, ("none",))
         model = completion.complete(outer.model)
-        counts = isinstance(model, Observation)
+        counts, shared = isinstance(model, Observation), sharing.is_shared(model)
         if counts and outer.transforms != ("none",):
             raise InputError(f"{type(model).__name__} takes the data as they are, untransformed.")
         survey = binding.survey(model)
@@ -60,14 +61,22 @@ class Space:
         priors = dict(survey.priors)
         # Noise whose scale is a path leaves an overall scale nothing to tell.
         pinned = any(isinstance(getattr(p, "scale", 0), Block) for p in terms(model) if p.noisy)
-        if survey.relative and not (survey.scale_free or pinned):
+        if survey.relative and not (survey.scale_free or pinned or shared):
             priors[OVERALL_SCALE] = None
         states = len(shape.loading) + len(shape.waves)
         if states > MAX_STATES:
             raise InputError(f"The model has {states} states, and the limit is {MAX_STATES}.")
-        open_level = shape.level is not None and not counts
+        open_level = shape.level is not None and not (counts or shared)
         return Space(
-            model, outer.transforms, outer.knee, priors, survey, shape.waves, states, open_level
+            model,
+            outer.transforms,
+            outer.knee,
+            priors,
+            survey,
+            shape.waves,
+            states,
+            open_level,
+            shared,
         )
 
     @property

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.blocks import binding, priors
 from jts.blocks.base import Block, Landscape, Units, terms
+from jts.blocks.keyed import By
 from jts.blocks.observations import Observation
 from jts.blocks.unrolling import Demand, Linear, Unrolling
 from jts.inference import likelihood
@@ -26,6 +27,7 @@ from jts.kernels import kalman
 from jts.kernels.conjugate import log_gamma_integral
 
 REMEMBERED = 128
+SAMPLED = 2**20  # values that tell the sizes of a panel
 DRAWS_AT_ONCE = 32
 
 
@@ -40,6 +42,8 @@ class Data(NamedTuple):
     low: Any  # bounds of the overall scale
     high: Any
     borrowed: Any  # as in `Panel.borrowed_steps`
+    centre: Any = None  # of the levels left open, in a shared model
+    spread: Any = None
 
     @staticmethod
     def of(panel: Panel, kind: int = 0, clock: np.ndarray | None = None) -> "Data":
@@ -61,6 +65,23 @@ class Data(NamedTuple):
             panel.borrowed_steps[:, kind],
         )
 
+    @staticmethod
+    def common(panel: Panel) -> tuple[Float[np.ndarray, "n steps"], "Data"]:
+        """The values of series that share a model and their times, and the sizes of them all."""
+        y = np.where(panel.observed, panel.z(slice(None), panel.values.shape[1])[:, 0], np.nan)
+        some = y[:: max(y.size // SAMPLED, 1)]
+        changes, spread = abs(np.diff(some, axis=1)), np.nanstd(some)
+        size = np.nanmean(abs(some)) or 1.0
+        step = changes[changes > 0].mean() if (changes > 0).any() else spread or size
+        sizes = y.shape[1] - 1, size, step, step, step, 0, np.nanmean(some), 2 * (spread + step)
+        return y, Data(None, panel.clock, *map(np.float64, sizes))
+
+    @staticmethod
+    def shared(panel: Panel, clock: np.ndarray | None = None) -> "Data":
+        """`common`, repeated for each series."""
+        own, (_, common) = Data.of(panel, clock=clock), Data.common(panel)
+        return Data(own.y, own.clock, *(np.full(len(own.y), size) for size in common[2:]))
+
 
 class Scores(NamedTuple):
     parameters: Float[Array, " k"]
@@ -78,7 +99,8 @@ class Realised(NamedTuple):
     """One draw of the states, given the values, and of values like them."""
 
     expected: Float[Array, "terms steps"]  # the values' mean, from the terms up to each
-    values: Float[Array, " steps"]
+    values: Float[Array, " steps"]  # with counts, the signal that `observation` draws them from
+    observation: Observation | None
     moving: dict[str, Float[Array, " steps"]]  # the parameters that are paths
 
 
@@ -87,8 +109,8 @@ class Density:
     space: Space
     values: tuple[Callable[[Array], Array], ...]  # of each parameter, from its score
     demands: tuple[Demand, ...] = ()
-    starts: int = 0
-    width: int = 0
+    start_owners: tuple[By | None, ...] = ()
+    shock_owners: tuple[By | None, ...] = ()
 
     @staticmethod
     def of(model: Block) -> "Density":
@@ -102,8 +124,24 @@ class Density:
 
     @property
     def terms(self) -> tuple[Block, ...]:
-        model = self.space.model
+        return self.terms_of(self.space.model)
+
+    @staticmethod
+    def terms_of(model: Block) -> tuple[Block, ...]:
         return terms(model.model if isinstance(model, Observation) else model)
+
+    @property
+    def starts(self) -> int:
+        return len(self.start_owners)
+
+    @property
+    def width(self) -> int:
+        return len(self.shock_owners)
+
+    @property
+    def jumpy(self) -> np.ndarray:
+        """The positions of the parameters that no gradient leads to."""
+        return self.marked(Landscape.RUGGED, Landscape.SWITCH)
 
     def marked(self, *landscapes: Landscape) -> np.ndarray:
         """The positions of the parameters along which the likelihood is so."""
@@ -135,7 +173,9 @@ class Density:
         return jax.vmap(self.bound, (0, 0, None))(z[:, : len(self.values)], sigmas, data)
 
     def bound_to(self, sample: binding.Sampler, sigma: Array, data: Data) -> binding.Bound:
-        return binding.bind(self.space.model, sample, Units(sigma, data.size, data.step), data.span)
+        level = None if data.centre is None else (data.centre, data.spread)
+        units = Units(sigma, data.size, data.step, level, data.spread)
+        return binding.bind(self.space.model, sample, units, data.span)
 
     def unrolling(self, scores: Scores, data: Data) -> Unrolling:
         return Unrolling(data.clock, scores.starts, scores.shocks, self.demands)
@@ -149,7 +189,7 @@ class Density:
         unrolling, none = self.unrolling(scores, data), jnp.zeros(())
         if not self.space.scale_free:
             return Weighed(_finite(self.given(model.model, unrolling, data.y)), none, none)
-        linear, y = anchored(unrolling.linear(model.model), data.y)
+        linear, y = self.anchored(unrolling.linear(model.model), data.y)
         filtered, seen = kalman.filter(linear.space, y), ~jnp.isnan(y)
         variance = jnp.where(seen, filtered.variance, 1 / (2 * jnp.pi))
         squares = jnp.sum(seen * (jnp.nan_to_num(y) - filtered.mean) ** 2 / variance)
@@ -167,7 +207,7 @@ class Density:
             observation, path = unrolling.observed(model, y)
             logs = observation.log_prob(path.signal + offset, jnp.nan_to_num(y))
             return jnp.sum(jnp.where(jnp.isnan(y), 0, logs)) + unrolling.log_weight
-        linear, y = anchored(unrolling.linear(model, y), y - offset)
+        linear, y = self.anchored(unrolling.linear(model, y), y - offset)
         return kalman.filter(linear.space, y).log_likelihood + unrolling.log_weight
 
     def realise(self, key: PRNGKeyArray, z: Array, sigma: Array, data: Data) -> Realised:
@@ -175,19 +215,21 @@ class Density:
         fresh, states, noise = jax.random.split(key, 3)
         scores, steps = self.split(z), len(data.y)
         shocks = jnp.pad(scores.shocks, [(0, 0), (0, steps - scores.shocks.shape[1])])
-        shocks = jnp.where(
-            jnp.arange(steps) <= data.span, shocks, jax.random.normal(fresh, shocks.shape)
-        )
+        if scores.shocks.shape[1] < steps:
+            later = jax.random.normal(fresh, shocks.shape)
+            shocks = jnp.where(jnp.arange(steps) <= data.span, shocks, later)
         unrolling = self.unrolling(scores._replace(shocks=shocks), data)
         model = self.bound(scores.parameters, sigma, data).model
         if isinstance(model, Observation):
-            observation, (signal, parts) = unrolling.observed(model, data.y)
+            observation, (signal, parts, _) = unrolling.observed(model, data.y)
             means = observation.mean(jnp.cumsum(parts, axis=0))
-            return Realised(means, observation.sample(noise, signal), unrolling.moving)
-        linear, y = anchored(unrolling.linear(model, data.y), data.y)
+            return Realised(means, signal, _over_steps(observation, signal), unrolling.moving)
+        linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
         parts = linear.parts(kalman.sample_states(states, linear.space, y))
         errors = jnp.sqrt(linear.space.noise) * jax.random.normal(noise, (steps,))
-        return Realised(jnp.cumsum(parts, axis=0), parts.sum(axis=0) + errors, unrolling.moving)
+        return Realised(
+            jnp.cumsum(parts, axis=0), parts.sum(axis=0) + errors, None, unrolling.moving
+        )
 
     def predict(self, z: Array, sigma: Array, data: Data) -> tuple[Array, Array]:
         """Each value's mean and variance, given the earlier ones and the paths that `z` draws."""
@@ -197,23 +239,35 @@ class Density:
         if isinstance(model, Observation):
             observation, path = unrolling.observed(model, data.y)
             return (mean := observation.mean(path.signal)), observation.variance(mean)
-        linear, y = anchored(unrolling.linear(model, data.y), data.y)
+        linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
         filtered = kalman.filter(linear.space, y)
         return filtered.mean, filtered.variance
 
-    def simulate(self, key: PRNGKeyArray, data: Data, level: Array) -> tuple[dict, Array, Array]:
-        """Parameters, the signal and values from the prior. An open level starts at `level`."""
+    def simulate(
+        self, key: PRNGKeyArray, data: Data, level: Array
+    ) -> tuple[dict, Array, Array, Any]:
+        """Parameters, the mean, and the next two of `Realised`. An open level starts at `level`."""
         first, second = jax.random.split(key)
         scores = self.split(jax.random.normal(first, (self.dimensions(len(data.clock)),)))
         model, values = self.bound(scores.parameters, data.step, data)
         unrolling = self.unrolling(scores, data)
         if isinstance(model, Observation):
-            observation, (signal, _) = unrolling.observed(model, None)
-            return values, observation.mean(signal), observation.sample(second, signal)
+            observation, (signal, *_) = unrolling.observed(model, None)
+            return values, observation.mean(signal), signal, _over_steps(observation, signal)
         linear = unrolling.linear(model)
         states, y = kalman.simulate(second, linear.space, len(data.clock))
         shift = 0 if linear.level is None else level - states[0, linear.level]
-        return values, linear.parts(states).sum(axis=0) + shift, y + shift
+        return values, linear.parts(states).sum(axis=0) + shift, y + shift, None
+
+    def anchored(self, linear: Linear, y: Array) -> tuple[Linear, Array]:
+        """With an open level, the first value has only told the level, and is then left out."""
+        if linear.level is None or self.space.shared:
+            return linear, y
+        space = linear.space
+        level = jnp.eye(len(space.initial.mean))[linear.level]
+        start = kalman.anchor(space.initial, level, space.loading[0], space.noise.ravel()[0])
+        space = space._replace(initial=start._replace(mean=start.mean + y[0] * level))
+        return linear._replace(space=space), jnp.asarray(y).at[0].set(jnp.nan)
 
 
 def over_draws(function: Callable, *draws: Any) -> Any:
@@ -226,15 +280,10 @@ def over_draws(function: Callable, *draws: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(index.size, *leaf.shape[2:])[:count], results)
 
 
-def anchored(linear: Linear, y: Array) -> tuple[Linear, Array]:
-    """With an open level, the first value has only told the level, and is then left out."""
-    if linear.level is None:
-        return linear, y
-    space = linear.space
-    level = jnp.eye(len(space.initial.mean))[linear.level]
-    start = kalman.anchor(space.initial, level, space.loading[0], space.noise.ravel()[0])
-    space = space._replace(initial=start._replace(mean=start.mean + y[0] * level))
-    return linear._replace(space=space), jnp.asarray(y).at[0].set(jnp.nan)
+def _over_steps(observation: Observation, signal: Array) -> Observation:
+    """With a value of each parameter for each step, and no model."""
+    bare = dataclasses.replace(observation, model=signal)
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, signal.shape), bare)
 
 
 def _finite(logs: Array) -> Array:
@@ -268,4 +317,6 @@ def _density(same: _Same) -> Density:
     starts = sum(int(demand.starts.sum()) for demand in demands)
     counted = Unrolling(jnp.asarray(clock), jnp.zeros(starts), jnp.zeros((1, 3)), demands)
     jax.eval_shape(lambda: run(counted) is None)
-    return Density(space, tuple(values), demands, starts, counted.shocks_used)
+    return Density(
+        space, tuple(values), demands, tuple(counted.start_owners), tuple(counted.shock_owners)
+    )

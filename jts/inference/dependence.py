@@ -5,7 +5,7 @@ mix. So any two are correlated as their innovations were, and any sum has the va
 innovations showed. Each shock by itself is still exactly standard normal.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -62,8 +62,8 @@ def mixes(rng: np.random.Generator, window: int, steps: int, paths: int) -> Mixe
 
 
 def shocks(
-    shared: Mixes, loading: Float[Array, " window"], own: Float[Array, "steps paths"]
-) -> Float[Array, "steps paths"]:
+    shared: Mixes, loading: Float[Any, " window"], own: Float[Any, "steps paths"]
+) -> Float[Any, "steps paths"]:
     """One series' standard normal shocks, given independent ones for what it does not share."""
     common = (loading @ shared.weights)[shared.picks] * shared.signs
-    return common + jnp.sqrt(1 - loading @ loading) * own
+    return common + (1 - loading @ loading) ** 0.5 * own

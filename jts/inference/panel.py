@@ -35,6 +35,7 @@ class Panel:
     knee: float  # as in `Transformed`
     from_first: bool  # values are measured from the first, which then is not scored
     standardised: bool
+    shift: float | None = None  # added before a transform; by default, only to series with zeros
 
     @functools.cached_property
     def observed(self) -> Bool[np.ndarray, "n steps"]:
@@ -62,6 +63,8 @@ class Panel:
 
     @functools.cached_property
     def shifts(self) -> Float[np.ndarray, " n"]:
+        if self.shift is not None:
+            return np.full(len(self.values), self.shift)
         has_zero = np.nanmin(self.values, axis=1) == 0
         return np.where(has_zero, ZERO_SHIFT * np.nanmean(self.values, axis=1), 0.0)
 
@@ -91,7 +94,7 @@ class Panel:
 
     @functools.cached_property
     def units(self) -> Float[np.ndarray, "n transforms"]:
-        return self.spreads if self.standardised else np.ones_like(self.spreads)
+        return self.spreads if self.standardised else np.ones(self.allowed.shape)
 
     @functools.cached_property
     def knees(self) -> Float[np.ndarray, "n transforms"]:

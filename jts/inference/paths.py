@@ -50,8 +50,15 @@ class Scaling(NamedTuple):
         powers = np.array(panel.powers)[kinds]
         return Scaling(powers, *(np.take_along_axis(table, kinds, axis=1) for table in tables))
 
+    @staticmethod
+    def first(panel: Panel) -> "Scaling":
+        """One for each series, under the panel's first transform."""
+        return take(Scaling.of(panel, np.zeros((len(panel.values), 1), int)), (slice(None), 0))
+
     def restore(self, z: Any) -> Any:
         """Data from z, whose leading axes are those of the fields."""
+        if isinstance(self.power, np.ndarray | np.floating) and (self.power == 1).all():
+            return (z.T * self.unit.T + self.origin.T).T
         power, unit, origin, reference, knee = (
             field.reshape(field.shape + (1,) * (z.ndim - field.ndim)) for field in self
         )

@@ -17,26 +17,18 @@ from jts.inference import evidence, problems
 from jts.inference.batching import batches, concatenate, power_of_two, take
 from jts.inference.density import Data, Density
 from jts.inference.evidence import Settings as Nested
+from jts.inference.methods import FEW, Method
 from jts.inference.samplers import importance
 from jts.inference.samplers.importance import Effort, Weighted
 from jts.inference.settings import NUTS, Bank, Metropolis, Variational
-from jts.reporting import listing, track
+from jts.inference.shared import joint
+from jts.reporting import track
 
-Method = Bank | Nested | NUTS | Metropolis | Variational
-METHODS: dict[str, Callable[[], Method]] = {
-    "bank": Bank,
-    "nested": lambda: Nested(live=256, draws=4096, error=0.03),
-    "nuts": NUTS,
-    "mh": Metropolis,
-    "vi": Variational,
-}
-# With more unknowns, candidates and random walks are hopeless, and a full covariance is dear.
-FEW = 24
-# With more unknowns than this, the bank of one series is not the surest choice.
-VERY_FEW = 6
 DRAWS, PILOT_SIZE, EVIDENCE_RUNS = 1024, 40, 4
 # Numbers that all the draws of a fit may hold, and states × steps that one call works on.
 MAX_DRAWN, WORKING_SET = 2**29, 2**16
+# A large shared model keeps fewer draws of a fitted Gaussian: about this many numbers.
+JOINT_DRAWN = 2**25
 
 
 class Found(NamedTuple):
@@ -48,48 +40,6 @@ class Found(NamedTuple):
     log_evidence: Any = np.nan
     log_evidence_error: Any = np.nan
     divergent: Any = False  # of each draw
-
-
-def default(density: Density) -> str:
-    """The name of the method that suits a model."""
-    unknowns, rugged = density.dimensions(0), len(density.marked(Landscape.RUGGED))
-    if is_shared(density):
-        return "bank"
-    if density.width or (density.starts and unknowns > VERY_FEW and not rugged):
-        return "nuts"
-    return "nested" if unknowns > VERY_FEW else "bank"
-
-
-def is_shared(density: Density) -> bool:
-    """Whether one bank can serve a whole panel."""
-    rugged = len(density.marked(Landscape.RUGGED))
-    return density.space.survey.steady and (not rugged or len(density.space.transforms) > 1)
-
-
-def name_of(method: Method) -> str:
-    return next(name for name, make in METHODS.items() if type(make()) is type(method))
-
-
-def require_suited(density: Density, method: Method, steps: int) -> None:
-    """Refuse a method that cannot serve a model, and say why."""
-    name, unknowns = name_of(method), density.dimensions(steps)
-    if len(density.space.transforms) > 1:
-        raise InputError(
-            "Only the bank weighs several transforms, and only for a linear-Gaussian model that is"
-            " the same at every step. Choose one, or weigh them with compare."
-        )
-    most = {"bank": FEW, "mh": FEW, "nested": problems.MAX_DIMENSIONS}.get(name, np.inf)
-    if unknowns > most or (density.width and name == "bank"):
-        why = "has a path that cannot be integrated out, and so " * bool(density.width)
-        raise InputError(
-            f"This model {why}has {unknowns:,} unknowns. The method {name} serves up to {most},"
-            " with no such path for the bank. Use nuts or vi."
-        )
-    if name == "vi" and len(rugged := density.marked(Landscape.RUGGED, Landscape.SWITCH)):
-        raise InputError(
-            f"vi follows gradients to one peak, which cannot find"
-            f" {listing(density.names[i] for i in rugged)}. Use {default(density)}."
-        )
 
 
 def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> Found:
@@ -115,6 +65,31 @@ def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> 
         drawn = _sample(keys[rows], take(data, rows), guesses, density, method)
         parts.append(take(jax.device_get(drawn), slice(real)))
     return concatenate(parts)
+
+
+def jointly(
+    key: PRNGKeyArray,
+    density: Density,
+    y: np.ndarray,
+    common: Data,
+    places: joint.Places,
+    named: int,
+    size: int,
+    method: Method,
+) -> Found:
+    """Of all the `size` scores of a shared model. The leading axis has one entry."""
+    chains = method.chains if isinstance(method, NUTS) else 1
+    draws = method.draws if isinstance(method, NUTS) else max(min(DRAWS, JOINT_DRAWN // size), 100)
+    if chains * draws * size > MAX_DRAWN:
+        raise InputError(
+            f"{size:,} unknowns are too many to draw. Share more, or fit fewer series."
+        )
+    starts = np.random.default_rng(0).normal(size=(chains, size)) * 0.5 * (chains > 1)
+    rugged = tuple(np.unique(places.own[:, density.jumpy]).tolist())
+    found = _jointly(
+        key, y, common, places, starts, density, method, rugged, min(named, FEW), draws
+    )
+    return _one(jax.device_get(found))
 
 
 def weigh(density: Density, data: Data, effort: Effort) -> Weighted:
@@ -153,7 +128,7 @@ def _pilot(density: Density, data: Data, method: Method) -> tuple[np.ndarray, ..
         return np.zeros(0), np.zeros((0, 0)), starts * 0.5 * (chains > 1)
     found = weigh(density, data, Effort(PILOT_SIZE))
     mean, covariance = found.frame
-    rugged = np.isin(np.arange(unknowns), density.marked(Landscape.RUGGED, Landscape.SWITCH))
+    rugged = np.isin(np.arange(unknowns), density.jumpy)
     if isinstance(method, NUTS):
         covariance = np.where(rugged[:, None] | rugged, np.eye(unknowns), covariance)
     root = np.linalg.cholesky(covariance)
@@ -170,14 +145,18 @@ def _anneal(key: PRNGKeyArray, data: Data, density: Density) -> Array:
     from jts.inference.samplers import annealing
 
     sizes = density.dimensions(len(data.y)), density.dimensions(0)
-    rugged = density.marked(Landscape.RUGGED, Landscape.SWITCH)
+    rugged = density.jumpy
     return annealing.log_evidence(key, lambda z: density.log_likelihood(z, data), *sizes, rugged)
 
 
 @eqx.filter_jit
 def _sample(keys: Array, data: Data, pilots: tuple, density: Density, method: Method) -> Found:
     def one(key: PRNGKeyArray, data: Data, pilot: tuple) -> Found:
-        found = _run(key, density, data, pilot, method)
+        def log_likelihood(z: Array, _: Any = None) -> Array:
+            return density.log_likelihood(z, data)
+
+        tied = min(density.dimensions(0), FEW)
+        found = _run(key, log_likelihood, pilot, method, density.jumpy, tied, DRAWS)
         return jax.tree.map(jnp.asarray, found)
 
     if len(keys) > 1:
@@ -186,33 +165,56 @@ def _sample(keys: Array, data: Data, pilots: tuple, density: Density, method: Me
     return jax.tree.map(lambda leaf: leaf[None], one(*take((keys, data, pilots), 0)))
 
 
-def _run(key: PRNGKeyArray, density: Density, data: Data, pilot: tuple, method: Method) -> Found:
-    first, second = jax.random.split(key)
-    unknowns, (mean, root, starts) = density.dimensions(len(data.y)), pilot
+@eqx.filter_jit
+def _jointly(
+    key: PRNGKeyArray,
+    y: Any,
+    common: Data,
+    places: joint.Places,
+    starts: Any,
+    density: Density,
+    method: Method,
+    rugged: tuple[int, ...],
+    tied: int,
+    draws: int,
+) -> Found:
+    def log_likelihood(u: Array, key: PRNGKeyArray | None = None) -> Array:
+        subsample = method.subsample if isinstance(method, Variational) else None
+        return joint.log_likelihood(u, key, density, y, common, places, subsample)
 
-    def log_likelihood(z: Array, _: Any = None) -> Array:
-        return density.log_likelihood(z, data)
+    pilot = jnp.zeros(0), jnp.zeros((0, 0)), starts
+    return _run(key, log_likelihood, pilot, method, np.array(rugged, int), tied, draws)
 
+
+def _run(
+    key: PRNGKeyArray,
+    log_likelihood: Callable,
+    pilot: tuple,
+    method: Method,
+    rugged: np.ndarray,
+    tied: int,
+    draws: int,
+) -> Found:
+    (first, second), (mean, root, starts) = jax.random.split(key), pilot
+    unknowns = starts.shape[1]
     if isinstance(method, Nested):
         result = evidence.solve(first, problems.problem(log_likelihood, ndtri, unknowns), method)
         sound = (result.status == evidence.Status.OK) | (
             result.status == evidence.Status.UNSHARPENED
         )
         figures = result.effective_size, result.log_evidence, result.log_evidence_error
-        return Found(result.resample(second, DRAWS)[None], sound, *figures)
+        return Found(result.resample(second, draws)[None], sound, *figures)
 
     from jts.inference.samplers import markov, variational
 
     frame = markov.Frame(mean, root)
     if isinstance(method, Variational):
-        tied = min(density.dimensions(0), FEW)
         found = variational.fit(
             first, log_likelihood, frame.scores(0 * starts[0]), tied, method.steps
         )
-        scores = jax.vmap(found.gaussian.scores)(jax.random.normal(second, (DRAWS, unknowns)))
+        scores = jax.vmap(found.gaussian.scores)(jax.random.normal(second, (draws, unknowns)))
         return Found(scores[None], found.converged)
     if isinstance(method, NUTS):
-        rugged = density.marked(Landscape.RUGGED, Landscape.SWITCH)
         run = markov.nuts(key, log_likelihood, frame, starts, rugged, method)
     else:
         assert isinstance(method, Metropolis)

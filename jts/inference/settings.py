@@ -97,9 +97,31 @@ class Variational:
 
     Attributes:
         steps: It is reported as not converged if it has not stopped after this many.
+        subsample: In a shared model, the series that each step looks at. By default, all.
     """
 
     steps: int = 20_000
+    subsample: int | None = None
 
     def __post_init__(self) -> None:
         require_count("steps", self.steps, most=10**7, least=100)
+        if self.subsample is not None:
+            require_count("subsample", self.subsample, most=10**8)
+
+
+@dataclasses.dataclass(frozen=True)
+class Conjugate:
+    """Closed-form updates of a shared model's terms, one after another until they settle.
+
+    Attributes:
+        sweeps: It is reported as not converged if they have not settled after this many.
+        tolerance: They have when no term or parameter moves by this share of its sd, typically.
+    """
+
+    sweeps: int = 200
+    tolerance: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_count("sweeps", self.sweeps, most=10**6)
+        if not self.tolerance > 0:
+            raise InputError(f"tolerance must be positive, not {self.tolerance}.")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-POWERS = {"none": 1.0, "sqrt": 0.5, "log": 0.0}
+POWERS = {"none": 1.0, "sqrt": 0.5, "log": 0.0, "log1p": 0.0}
 
 
 def forward(

@@ -189,6 +189,12 @@ class Calendar:
             return np.busday_count(np.datetime64(0, "D"), (wall // DAY).astype("datetime64[D]"))
         return wall if unit == "clock" else _months(wall)
 
+    def steps_between(self, start: int, ticks: np.ndarray) -> np.ndarray:
+        step = self.even_step
+        return (
+            self.ordinals(ticks, step.unit) - self.ordinals(np.array([start]), step.unit)
+        ) // step.count
+
     def advance(self, ticks: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The times `steps` steps after `ticks`. The two broadcast."""
         step = self.even_step

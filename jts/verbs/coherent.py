@@ -73,7 +73,7 @@ def _leaves(
     own[hierarchy.ancestors[0, 0] if fit.reconcile == "top_down" else -1] = True
     nodes, reduced = np.flatnonzero(own), hierarchy.only(own[:-width])
     rules = jax.device_put(_rules(fit, reduced, nodes))
-    method, whole = fit.reconcile, are_counts(fit)
+    method, whole = fit.reconcile, fit.whole.all()
     rng = np.random.default_rng([*np.asarray(jax.random.key_data(key)).tolist(), 1])
     at_once = min(max(CALL_SIZE // len(nodes), 1), count)
     converged = True
@@ -105,16 +105,6 @@ def _rules(fit: Fit, hierarchy: Hierarchy, nodes: np.ndarray) -> _Rules:
         correlation,
         moving & (fit.floors[leaves] == 0),
         np.where(moving, np.nan, np.nan_to_num(fit.constants[leaves])),
-    )
-
-
-def are_counts(fit: Fit) -> bool:
-    """Whether the leaves of the fit's hierarchy have only ever been whole and not negative."""
-    if fit.hierarchy is None:
-        return False
-    leaves = slice(-fit.hierarchy.shape[1], None)
-    return not (
-        np.isinf(fit.floors[leaves]).any() or (fit.series.rows.values[leaves] % 1 > 0).any()
     )
 
 

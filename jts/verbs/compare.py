@@ -24,7 +24,8 @@ from jts.series.timeseries import TimeSeries
 from jts.verbs import status
 from jts.verbs.engines.base import Placement
 from jts.verbs.engines.mixed import Mixed
-from jts.verbs.fit import Fit, How, regular
+from jts.verbs.fit import Fit, regular
+from jts.verbs.fitting import How
 from jts.verbs.status import Status
 from jts.verbs.tables import with_keys
 
@@ -86,7 +87,9 @@ class Comparison:
         leader = hows[shares[:, used].sum(axis=0).argmax()]
         states = status.assess(self.series.rows.values)
         states[np.isin(states, status.INFERRED) & ~shares.any(axis=1)] = Status.FAILED
-        result = leader.finished(self.series, states, mixed)
+        result = Fit(
+            self.series, leader.model, *leader.outcome(self.series.rows.values, states, mixed)
+        )
         status.report(result.series.labels, result.status)
         return result
 
@@ -151,6 +154,8 @@ def evidences(
     with eagerly():
         density = Density.of(model)
         space = density.space
+        if space.shared:
+            raise InputError("Models that share have no evidence series by series. Use backtest.")
         if len(space.transforms) > 1:
             raise InputError("To compare transforms, give a model for each: Transformed(m, 'log').")
         wanted = ~np.isnan(floors) & np.isin(status.assess(values), status.INFERRED)

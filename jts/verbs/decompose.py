@@ -2,24 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from jts.blocks.base import Block, everything
-from jts.blocks.linear import Maybe, Zero
+from jts.blocks.base import everything
 from jts.blocks.nonlinear import Changepoint
 from jts.errors import InputError, require_count
-from jts.inference.density import Data, Density, over_draws
 from jts.kernels.precision import checked_key, eagerly
-from jts.reporting import track, unused
 from jts.series.labels import Key
 from jts.verbs import posterior
-from jts.verbs.engines.base import Drawn
 from jts.verbs.fit import Fit
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed
 
@@ -44,38 +38,27 @@ class Decomposition:
     ) -> pd.DataFrame:
         """The keys, the time, `component`, `mean` and the quantiles; of all series, or of these."""
         levels, data = checked_levels(quantiles), self.fit.series
-        frames, ticks = [], data.rows.ticks
+        frames, (values, ticks, lengths) = [], data.rows
         with eagerly():
-            for drawn in track(self.fit.drawn(series), "Decomposing"):
-                for name, paths in self._components(drawn).items():
+            for row, first, parts, moving in self.fit.components(series, self.key, self.count):
+                own = slice(first, lengths[row])
+                steps = lengths[row] - first
+                noise = values[row, own] - sum(
+                    (p[:, :steps] for p in parts.values()), np.zeros((1, 1))
+                )
+                for name, paths in (parts | {NOISE: noise} | moving).items():
                     columns = [paths.mean(axis=0), *np.quantile(paths, levels, axis=0)]
                     frame = pd.DataFrame(
-                        dict(zip(["mean", *quantile_names(levels)], columns, strict=True))
+                        np.transpose(columns)[:steps], columns=["mean", *quantile_names(levels)]
                     )
-                    own = ticks[drawn.row, drawn.first :][: paths.shape[1]]
-                    frames.append(frame.assign(component=name, row=drawn.row, tick=own))
+                    frames.append(frame.assign(component=name, row=row, tick=ticks[row, own]))
         table = pd.concat(frames, ignore_index=True)
+        table = table.sort_values("row", kind="stable", ignore_index=True)
         rows, times = table.pop("row").to_numpy(), data.calendar.index(table.pop("tick").to_numpy())
         return timed(data.labels, rows, times, table[["component", *table.columns[:-1]]])
 
     def __repr__(self) -> str:
         return f"Decomposition({len(self.fit.status):,} series, {self.count:,} draws)"
-
-    def _components(self, drawn: Drawn) -> dict[str, np.ndarray]:
-        steps = self.fit.series.lengths[drawn.row] - drawn.first
-        inputs = self.key, *drawn.thinned(self.count), drawn.data, drawn.density
-        expected, moving = jax.tree.map(lambda a: np.asarray(a)[..., :steps], _realise(*inputs))
-        totals = drawn.scaling.restore(expected)
-        parts = np.diff(totals, axis=1, prepend=0)
-        found: dict[str, np.ndarray] = {}
-        for term, part in zip(drawn.density.terms, parts.swapaxes(0, 1), strict=True):
-            if not _is_silent(term):
-                found[unused(_label(term), found)] = part
-        # What silent terms add is the level that the transform measures from.
-        if found:
-            found[next(iter(found))] += totals[:, -1] - sum(found.values())
-        values = self.fit.series.values[drawn.row, drawn.first :][:steps]
-        return found | {NOISE: values - totals[:, -1]} | moving
 
 
 def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int = 256) -> Decomposition:
@@ -119,22 +102,3 @@ def changepoints(fit: Fit) -> pd.DataFrame:
     table = pd.concat(frames, ignore_index=True)
     rows, ticks = table.pop("row").to_numpy(), table.pop("tick").to_numpy()
     return timed(fit.series.labels, rows, fit.series.calendar.index(ticks), table)
-
-
-def _label(term: Block) -> str:
-    return _label(term.block) if isinstance(term, Maybe) else term.label
-
-
-def _is_silent(term: Block) -> bool:
-    if isinstance(term, Maybe):
-        return _is_silent(term.block)
-    return isinstance(term, Zero) or (term.noisy and not isinstance(term, Changepoint))
-
-
-@eqx.filter_jit
-def _realise(key: PRNGKeyArray, z: Any, sigmas: Any, data: Data, density: Density) -> tuple:
-    def one(key: PRNGKeyArray, z: Array, sigma: Array) -> tuple:
-        realised = density.realise(key, z, sigma, data)
-        return realised.expected, realised.moving
-
-    return over_draws(one, jax.random.split(key, len(z)), z, sigmas)

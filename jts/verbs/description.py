@@ -7,8 +7,9 @@ from jaxtyping import Int
 
 from jts.blocks.base import Block, Sum, children
 from jts.blocks.linear import AR1, Intercept, Maybe, Noise, RandomWalk, Zero
+from jts.reporting import listing
 
-TRANSFORMS = {"none": "none", "sqrt": "square root", "log": "log"}
+TRANSFORMS = {"none": "none", "sqrt": "square root", "log": "log", "log1p": "log1p"}
 # An optional block is named when the data have at least halved the chance that it is absent.
 DOUBT_LEFT = 0.5
 # What a block means as the slope of a random walk.
@@ -28,6 +29,10 @@ def components(bound: Block, kept: Int[np.ndarray, "n kept"]) -> list[str]:
     ]
 
 
+def sharers(block: Block) -> str:
+    return "" if block.by is None else f" by {listing(block.by)}" if block.by else " of all"
+
+
 def _found(block: Block, kept: np.ndarray, is_slope: bool) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(block, Maybe):
         absent = 1 - np.asarray(block.present)[kept].mean(axis=1)
@@ -35,7 +40,8 @@ def _found(block: Block, kept: np.ndarray, is_slope: bool) -> Iterator[tuple[str
         yield from ((label, has & likely) for label, has in _found(block.block, kept, is_slope))
         return
     if not isinstance(block, Sum | Noise | Zero):
-        yield SLOPES.get(type(block), block.label) if is_slope else block.label, np.array(True)
+        label = SLOPES.get(type(block), block.label) if is_slope else block.label
+        yield label + sharers(block), np.array(True)
     for child in children(block):
         yield from _found(
             child, kept, is_slope if isinstance(block, Sum) else isinstance(block, RandomWalk)

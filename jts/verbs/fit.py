@@ -1,10 +1,9 @@
 """`fit`: from series and a model to a posterior."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
@@ -12,25 +11,23 @@ from jaxtyping import PRNGKeyArray
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.blocks.language import parse
-from jts.errors import InputError, require_choice
+from jts.errors import InputError
 from jts.hierarchy import aggregation, histories, methods
 from jts.hierarchy.aggregation import Ended
 from jts.hierarchy.methods import Method
 from jts.hierarchy.nodes import Hierarchy
-from jts.inference import sampling
-from jts.inference.density import Density
+from jts.inference.methods import Method as Inference
 from jts.inference.settings import Bank
-from jts.kernels.precision import checked_key, eagerly
+from jts.kernels.precision import eagerly
 from jts.reporting import listing, log
-from jts.series import layout
+from jts.series import alignment, layout
 from jts.series.labels import Key, Labels
 from jts.series.timeseries import TimeSeries
 from jts.verbs import posterior
-from jts.verbs.engines.banked import Banked
-from jts.verbs.engines.base import REPORT, Drawn, Engine, Placement
-from jts.verbs.engines.mixed import Mixed
-from jts.verbs.engines.sampled import Sampled
-from jts.verbs.status import FORECASTABLE, INFERRED, LARGEST, NOTES, Status, assess, report
+from jts.verbs.engines import counted
+from jts.verbs.engines.base import REPORT, Components, Drawn, Engine
+from jts.verbs.fitting import How
+from jts.verbs.status import FORECASTABLE, INFERRED, LARGEST, NOTES, Status, report
 from jts.verbs.tables import QUANTILES, checked_levels, with_keys
 
 # Real series are not drawn from the automatic model, so it weighs their evidence with caution.
@@ -51,12 +48,13 @@ class Fit:
     status: np.ndarray
     floors: np.ndarray  # zero where forecasts are kept from going negative, else −inf
     constants: np.ndarray  # the forecast of each series that needs no model; NaN for the others
+    whole: np.ndarray  # whether each series' draws are whole numbers
     engine: Engine | None
     hierarchy: Hierarchy | None = None
     reconcile: str | None = None
 
     def __post_init__(self) -> None:
-        for array in (self.status, self.floors, self.constants):
+        for array in (self.status, self.floors, self.constants, self.whole):
             array.flags.writeable = False
 
     @property
@@ -90,14 +88,26 @@ class Fit:
 
     def drawn(self, names: Sequence[str | Key] = ()) -> list[Drawn]:
         """The posterior of each series that has one, or of those with these names."""
+        engine, rows, wanted = self._inferred(names)
+        with eagerly():
+            found = {drawn.row: drawn for drawn in engine.drawn(wanted)}
+        return [found[self._sources[row]]._replace(row=row) for row in rows]
+
+    def components(
+        self, names: Sequence[str | Key], key: PRNGKeyArray, count: int
+    ) -> Iterator[Components]:
+        """Draws of the terms of the same series, in no fixed order. See `jts.decompose`."""
+        engine, rows, wanted = self._inferred(names)
+        for found in engine.components(wanted, key, count):
+            yield from (found._replace(row=row) for row in rows[self._sources[rows] == found.row])
+
+    def _inferred(self, names: Sequence[str | Key]) -> tuple[Engine, np.ndarray, np.ndarray]:
+        """Their positions, and a mask of the series that were fitted on their behalf."""
         rows = np.array(self.series.labels.find([names] if isinstance(names, str) else names, {}))
         rows = rows[np.isin(self.status[rows], INFERRED)]
         if not (len(rows) and self.engine):
             raise InputError("No model was fitted to these series. See Fit.summary.")
-        wanted = np.isin(np.arange(len(self.status)), self._sources[rows])
-        with eagerly():
-            found = {drawn.row: drawn for drawn in self.engine.drawn(wanted)}
-        return [found[self._sources[row]]._replace(row=row) for row in rows]
+        return self.engine, rows, np.isin(np.arange(len(self.status)), self._sources[rows])
 
     def summary(self) -> pd.DataFrame:
         """A row for each series: its keys, size, transform, components and status, in words."""
@@ -165,7 +175,7 @@ def fit(
     *,
     season: float | Sequence[float] | None = None,
     allow_negative: bool = False,
-    method: str | sampling.Method | None = None,
+    method: str | Inference | None = None,
     hierarchy: str | Hierarchy | Any = None,
     reconcile: Method | None = None,
     ended: Ended = None,
@@ -201,18 +211,30 @@ def fit(
             raise InputError(
                 "The automatic model is fitted by the bank. For another method, give a model."
             )
-        model = automatic(seasons_of(series, season), transforms=not allow_negative)
-        method = method if isinstance(method, Bank) else AUTOMATIC_BANK
+        periods = tuple(seasons_of(series, season))
+        model = automatic(periods, transforms=not allow_negative)
+        how = How.of(
+            model, method if isinstance(method, Bank) else AUTOMATIC_BANK, allow_negative, key
+        )
+        how = dataclasses.replace(how, seasons=periods)
     elif season is not None:
         raise InputError("A model's seasons are Seasonal blocks in it.")
-    how = How.of(parse(model), method, allow_negative, key)
+    else:
+        how = How.of(parse(model), method, allow_negative, key)
+    if how.density.space.shared:
+        if reconcile not in (None, "bottom_up"):
+            raise InputError(
+                "A model that shares is fitted to the leaves, which are added bottom_up."
+            )
+        reconcile = "bottom_up"
+        series = series if hierarchy is not None else _on_one_grid(series)
     if hierarchy is None:
-        result = how.fit(series)
+        result = Fit(series, how.model, *how.fit(series))
     else:
         result = _fit_nodes(
             how, series, Hierarchy.of(hierarchy, series), reconcile or "balanced", ended
         )
-    report(result.series.labels, result.status)
+    report(result.series.labels, result.status, sums_expected=how.density.space.shared)
     return result
 
 
@@ -224,62 +246,17 @@ def regular(series: TimeSeries) -> TimeSeries:
     return series.regular()
 
 
-@dataclasses.dataclass(frozen=True)
-class How:
-    model: Block
-    method: sampling.Method
-    allow_negative: bool
-    key: PRNGKeyArray
-
-    @staticmethod
-    def of(model: Block, method: Any, allow_negative: bool, key: PRNGKeyArray | None) -> "How":
-        if method is None:
-            with eagerly():
-                method = sampling.default(Density.of(model))
-        if not isinstance(method, sampling.Method):
-            require_choice("method", method, list(sampling.METHODS))
-            method = sampling.METHODS[method]()
-        return How(
-            model, method, allow_negative, checked_key(jax.random.key(0) if key is None else key)
-        )
-
-    def fit(self, series: TimeSeries, pools: np.ndarray | int = 0) -> Fit:
-        """Fit each series with a prior learned from its pool. A negative pool is left out."""
-        values = series.rows.values
-        pools = np.broadcast_to(pools, len(values))
-        with eagerly():
-            density = Density.of(self.model)
-            status = assess(values, density.space)
-            rows = np.flatnonzero(np.isin(status, INFERRED) & (pools >= 0))
-            engine = self._infer(density, series, rows, pools) if len(rows) else None
-        return self.finished(series, status, engine)
-
-    def finished(self, series: TimeSeries, status: np.ndarray, engine: Engine | None) -> Fit:
-        if engine:
-            status[engine.rows[~engine.report["sound"]]] = Status.UNCONVERGED
-            status[engine.rows[engine.report["failed"]]] = Status.FAILED
-        lowest = np.fmin.reduce(series.rows.values, axis=1)
-        floors = np.where((lowest >= 0) & (not self.allow_negative), 0.0, -np.inf)
-        constants = np.where(status == Status.CONSTANT, lowest, np.nan)
-        return Fit(series, self.model, status, floors, constants, engine)
-
-    def _infer(
-        self, density: Density, series: TimeSeries, rows: np.ndarray, pools: np.ndarray
-    ) -> Engine:
-        space, method = density.space, self.method
-        placement = Placement.of(series, rows, space)
-        if isinstance(method, Bank) and sampling.is_shared(density):
-            first = Banked.fit(self.model, placement, space, method, pools)
-            again = first.rows[~first.report["sound"]]
-            if not 0 < len(again) < len(rows):
-                return first
-            # Series unlike the rest get a bank that is refined for them.
-            second = Banked.fit(
-                self.model, Placement.of(series, again, space), space, method, pools
-            )
-            return Mixed.of(len(pools), first, second)
-        sampling.require_suited(density, method, placement.panel.values.shape[1])
-        return Sampled.fit(self.model, placement, method, self.key)
+def _on_one_grid(series: TimeSeries) -> TimeSeries:
+    rows, calendar = series.rows, series.calendar
+    if rows.share_times:
+        return series
+    first, last = (np.array([calendar.tick(time)]) for time in series.span)
+    count = calendar.steps_between(first[0], last)[0] + 1
+    layout.require_room(len(rows.lengths), count)
+    ticks = calendar.advance(first, np.arange(count))
+    if not np.isin(alignment.union(rows), ticks).all():
+        raise InputError("Series that share a model need times on one grid. Align them first.")
+    return TimeSeries.of(alignment.at(rows, ticks, "none"), series.labels, calendar)
 
 
 def _fit_nodes(
@@ -299,13 +276,18 @@ def _fit_nodes(
     log.info("Hierarchy: %s nodes, of which %s are leaves.", f"{size:,}", f"{count:,}")
     nodes = aggregation.aggregate(sums, leaves, labels)
 
-    parents = histories.of_parents(sums, leaves, _with_gaps_filled(how, leaves, labels))
-    taught = aggregation.aggregate(sums, leaves, labels, parents)
+    if shared := how.density.space.shared:
+        taught = _on_one_grid(nodes)
+    else:
+        parents = histories.of_parents(sums, leaves, _with_gaps_filled(how, leaves, labels))
+        taught = aggregation.aggregate(sums, leaves, labels, parents)
     twins, over = hierarchy.twins, hierarchy.totals(~leaves.ended) == 0
     # Sums are smoother than their leaves, and show trends that a leaf's noise hides.
     pools = np.append(hierarchy.levels, np.full(count, hierarchy.levels.max() + 1))
+    pools[: (size - count) * shared] = -1
     fitted = how.fit(taught, np.where((twins != np.arange(size)) | over, -1, pools))
     status = np.where(over, np.array(Status.ENDED, object), fitted.status[twins])
+    status[(pools[twins] < 0) & ~over] = Status.EMPTY
     if len(lost := np.flatnonzero(np.isin(status, [Status.UNSUITED, Status.FAILED])[-count:])):
         row = size - count + lost[0]
         raise InputError(
@@ -320,7 +302,11 @@ def _fit_nodes(
         hierarchy.totals(np.isinf(fitted.floors[-count:]) & known[-count:]), -np.inf, 0
     )
     constants = np.where(over, 0, fitted.constants[twins])
-    return Fit(nodes, how.model, status, floors, constants, fitted.engine, hierarchy, reconcile)
+    whole = np.full(
+        size, counted.are_whole(nodes.rows.values[-count:]).all() and not np.isinf(floors).any()
+    )
+    outcome = status, floors, constants, whole, fitted.engine
+    return Fit(taught if shared else nodes, how.model, *outcome, hierarchy, reconcile)
 
 
 def _with_gaps_filled(how: How, leaves: aggregation.Leaves, labels: Labels) -> np.ndarray:
@@ -332,7 +318,7 @@ def _with_gaps_filled(how: How, leaves: aggregation.Leaves, labels: Labels) -> n
             how = dataclasses.replace(how, method=rough)
         rows = layout.aligned(leaves.values[gappy], leaves.ticks)
         series = TimeSeries.of(rows, labels.take(gappy - len(terms)), leaves.calendar)
-        guesses = how.fit(series).fitted().values
+        guesses = Fit(series, how.model, *how.fit(series)).fitted().values
         terms[gappy] = np.where(np.isnan(terms[gappy]), guesses, terms[gappy])
     return terms
 

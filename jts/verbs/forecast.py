@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jts.blocks.observations import Observation
 from jts.errors import InputError, require_count
 from jts.hierarchy.nodes import Hierarchy
 from jts.kernels.precision import checked_key, eagerly
@@ -47,7 +46,8 @@ class Forecast:
     count: int
     source: Source
     hierarchy: Hierarchy | None
-    whole: bool  # every draw is a whole number
+    whole: np.ndarray  # whether all of each series' draws are whole numbers
+    marginals: Source | None = None  # like `source`, but quicker, with the draws in any order
     is_sum: bool = False  # of the fit's series or steps, and so with no history
 
     @property
@@ -68,7 +68,7 @@ class Forecast:
                 f"These draws would take {gigabytes:,.0f} GB. Ask for fewer, or use `to_frame`,"
                 " which never holds them all."
             )
-        return np.moveaxis(self._reduced(lambda drawn: drawn, self.count), 2, 0)
+        return np.moveaxis(self._reduced(self.source, lambda block: block.draws, self.count), 2, 0)
 
     @functools.cached_property
     def mean(self) -> Float[np.ndarray, "series horizon"]:
@@ -84,18 +84,18 @@ class Forecast:
     ) -> Float[np.ndarray, "rows horizon 1+levels"]:
         """The mean and then the quantiles, of all series or of those at the positions `rows`."""
         places = np.array(checked_levels(levels), float) * (self.count - 1)
-        places = np.round(places) if self.whole else places
         below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
 
-        def summarise(drawn: np.ndarray) -> np.ndarray:
-            drawn.sort(axis=2)
+        def summarise(block: Block) -> np.ndarray:
+            (drawn := block.draws).sort(axis=2)
+            shares = np.where(self.whole[block.rows, None, None], np.round(places), places) - below
             low, high = drawn[..., below], drawn[..., above]
-            between = np.minimum(low + (places - below) * (high - low), high)
+            between = np.minimum(low + shares * (high - low), high)
             # Rounding must not take the mean of a constant off it.
             mean = np.clip(drawn.mean(axis=2, keepdims=True), drawn[..., :1], drawn[..., -1:])
             return np.concatenate([mean, between], axis=2)
 
-        return self._reduced(summarise, 1 + len(places), rows)
+        return self._reduced(self.marginals or self.source, summarise, 1 + len(places), rows)
 
     def to_frame(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """The key columns, the time, `mean`, and a column such as `q0.1` for each quantile."""
@@ -120,7 +120,14 @@ class Forecast:
         )
         labels = Labels(time=self.labels.time, value=self.labels.value)
         return dataclasses.replace(
-            self, labels=labels, ticks=ticks[:1], source=source, hierarchy=None, is_sum=True
+            self,
+            labels=labels,
+            ticks=ticks[:1],
+            source=source,
+            hierarchy=None,
+            whole=np.array([self.whole[members].all()]),
+            marginals=None,
+            is_sum=True,
         )
 
     def per(self, period: int | str | Step) -> "Forecast":
@@ -130,13 +137,19 @@ class Forecast:
         """
         bounds, ticks, calendar = sums.periods(self.calendar, self.ticks, period)
         source = sums.over_time(self.source, bounds)
-        return dataclasses.replace(self, calendar=calendar, ticks=ticks, source=source, is_sum=True)
+        return dataclasses.replace(
+            self, calendar=calendar, ticks=ticks, source=source, marginals=None, is_sum=True
+        )
 
     def __repr__(self) -> str:
         return f"Forecast({len(self.ticks):,} series, {self.horizon:,} steps, {self.count:,} draws)"
 
     def _reduced(
-        self, reduce: Callable[[np.ndarray], np.ndarray], width: int, rows: np.ndarray | None = None
+        self,
+        source: Source,
+        reduce: Callable[[Block], np.ndarray],
+        width: int,
+        rows: np.ndarray | None = None,
     ) -> np.ndarray:
         """`reduce` of the paths of `rows`, along their last axis, which is that of the draws."""
         rows = np.arange(len(self.ticks)) if rows is None else rows
@@ -144,8 +157,8 @@ class Forecast:
         places = np.full(len(self.ticks), -1)
         places[rows] = np.arange(len(rows))
         with eagerly():
-            for block in self.source(places >= 0):
-                result[places[block.rows], block.steps] = reduce(block.draws)
+            for block in source(places >= 0):
+                result[places[block.rows], block.steps] = reduce(block)
         result.flags.writeable = False
         return result
 
@@ -178,21 +191,26 @@ def forecast(
     source = functools.partial(
         blocks, fit, checked_key(jax.random.key(0) if key is None else key), int(horizon), count
     )
-    whole = coherent.are_counts(fit) or isinstance(fit.model, Observation)
-    return Forecast(fit, fit.series.labels, calendar, ticks, count, source, fit.hierarchy, whole)
+    marginals = None if fit.hierarchy else functools.partial(source, joint=False)
+    return Forecast(
+        fit, fit.series.labels, calendar, ticks, count, source, fit.hierarchy, fit.whole, marginals
+    )
 
 
 def _separate_blocks(
-    fit: Fit, key: PRNGKeyArray, horizon: int, count: int, wanted: np.ndarray
+    fit: Fit, key: PRNGKeyArray, horizon: int, count: int, wanted: np.ndarray, joint: bool = True
 ) -> Iterator[Block]:
     drawn = np.isin(fit.status, INFERRED)
     for row in np.flatnonzero(wanted & ~drawn):
         yield Block(np.array([row]), 0, np.full((1, horizon, count), fit.constants[row]))
     if fit.engine:
         for rows, paths in fit.engine.sample(
-            Request(key, fit.series.calendar, horizon, count), wanted & drawn
+            Request(key, fit.series.calendar, horizon, count, joint), wanted & drawn
         ):
-            yield Block(rows, 0, np.maximum(paths, fit.floors[rows, None, None]))
+            paths = np.maximum(paths, fit.floors[rows, None, None])
+            if (whole := fit.whole[rows]).any():
+                np.rint(paths, out=paths, where=bool(whole.all()) or whole[:, None, None])
+            yield Block(rows, 0, paths)
 
 
 def draws_for(horizon: int, draws: int | None, hierarchy: Hierarchy | None = None) -> int:

@@ -67,14 +67,27 @@ def simulate(
             clock = np.arange(float(steps or 0))
             data, level = Data(clock, clock, clock[-1], *np.ones(5)), 0.0
             power = _single(density).space.powers[0]
-            scaling = Scaling(*map(np.asarray, (power, 1.0, float(power != 1), 1.0, np.inf)))
+            scaling = Scaling(
+                *map(
+                    np.asarray,
+                    (
+                        power,
+                        1.0,
+                        float(density.space.transforms[0] in ("log", "sqrt")),
+                        1.0,
+                        np.inf,
+                    ),
+                )
+            )
             ticks, calendar = clock.astype(np.int64), TimeSeries.from_array(clock[:2]).calendar
         else:
             like, first, data, scaling = _one_series(like, density)
             ticks, calendar = like.rows.ticks[0, first:], like.calendar
             level = data.y[0]
             require_count("draws", draws, MOST_VALUES // len(ticks))
-        parameters, *both = jax.device_get(_simulate(key, data, level, density, draws))
+        parameters, mean, drawn, law = jax.device_get(_simulate(key, data, level, density, draws))
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
+    both = mean, drawn if law is None else law.draw(rng, drawn)
     signal, values = (scaling._replace(knee=np.asarray(FAR_KNEE)).restore(part) for part in both)
     series = TimeSeries.of(layout.aligned(values, ticks), Labels.named(range(draws)), calendar)
     names = [name for name in density.names if name in parameters]
@@ -116,6 +129,8 @@ def numpyro_model(model: Block | str, series: TimeSeries) -> Callable[..., None]
 
 
 def _single(density: Density) -> Density:
+    if density.space.shared:
+        raise InputError("This takes a model of one series, with no by=, Shared or Pooled.")
     if len(density.space.transforms) > 1:
         raise InputError("Choose one of the model's transforms, as in Transformed(model, 'log').")
     return density
@@ -130,7 +145,7 @@ def _one_series(series: TimeSeries, density: Density) -> tuple[TimeSeries, int, 
         raise InputError(f"This series is {status.NOTES[found]}.")
     place = Placement.of(series, np.zeros(1, int), space)
     panel = dataclasses.replace(place.panel, standardised=False)
-    scaling = take(Scaling.of(panel, np.zeros((1, 1), int)), (0, 0))
+    scaling = take(Scaling.first(panel), 0)
     return series, place.firsts[0], take(Data.of(panel), 0), scaling
 
 

@@ -59,7 +59,9 @@ def assess(values: np.ndarray, space: Space | None = None) -> np.ndarray:
         status[still & (counts > SHORT)] = Status.CONSTANT
     if space and isinstance(space.model, Observation):
         status[~(space.model.allows(values) | np.isnan(values)).all(axis=1)] = Status.UNSUITED
-    if space and "none" not in space.transforms:
+    if space and "log1p" in space.transforms:
+        status[lowest < 0] = Status.UNSUITED
+    elif space and "none" not in space.transforms:
         # Zeros need a shift, which would change the meaning of numbers in the model.
         has_zero = (highest if space.scale_free else lowest) == 0
         status[(lowest < 0) | (has_zero & (status != Status.CONSTANT))] = Status.UNSUITED
@@ -68,11 +70,11 @@ def assess(values: np.ndarray, space: Space | None = None) -> np.ndarray:
     return status
 
 
-def report(labels: Labels, status: np.ndarray) -> None:
+def report(labels: Labels, status: np.ndarray, sums_expected: bool = False) -> None:
     reports = [
         f"{listing(map(labels.describe, rows.tolist()), separator='; ')}: {note}."
         for kind, note in NOTES.items()
-        if kind not in (Status.CONSTANT, Status.ENDED)
+        if kind not in (Status.CONSTANT, Status.ENDED, *[Status.SUMMED] * sums_expected)
         and len(rows := np.flatnonzero(status == kind))
     ]
     if not np.isin(status, FORECASTABLE).any():

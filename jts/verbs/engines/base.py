@@ -4,21 +4,27 @@ import abc
 import dataclasses
 import hashlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jts.blocks.base import Block
+from jts.blocks.linear import Maybe, Noise, Zero
+from jts.blocks.nonlinear import HeavyNoise
 from jts.errors import InputError
 from jts.inference import dependence
 from jts.inference.candidates import Space
-from jts.inference.density import Data, Density
+from jts.inference.density import Data, Density, over_draws
 from jts.inference.panel import Panel
 from jts.inference.paths import Scaling
+from jts.reporting import unused
 from jts.series.calendar import Calendar
 from jts.series.timeseries import TimeSeries
+from jts.verbs.description import sharers
 
 Batch = tuple[np.ndarray, Float[np.ndarray, "rows horizon draws"]]
 # The columns of `Engine.report`, with what they hold where an engine says nothing.
@@ -39,6 +45,7 @@ class Request(NamedTuple):
     calendar: Calendar
     horizon: int
     draws: int
+    joint: bool = True  # if not, each step of each series may have its draws in any order
 
     @property
     def seed(self) -> list[int]:
@@ -61,6 +68,28 @@ class Drawn(NamedTuple):
         """`count` scores and sigmas, spread evenly over the chains."""
         picks = np.arange(count) * self.sigmas.size // count
         return self.scores.reshape(self.sigmas.size, -1)[picks], self.sigmas.ravel()[picks]
+
+
+class Components(NamedTuple):
+    """Draws of one series' terms, in the data's units, and of its parameters that are paths."""
+
+    row: int
+    first: int
+    parts: dict[str, Float[np.ndarray, "draws steps"]]
+    moving: dict[str, Float[np.ndarray, "draws steps"]]
+
+
+def named(terms: tuple[Block, ...], totals: Float[np.ndarray, "draws terms steps"]) -> dict:
+    """What each term adds to the running `totals`, under its name. Noise adds nothing."""
+    found: dict[str, np.ndarray] = {}
+    for term, part in zip(terms, np.diff(totals, axis=1, prepend=0).swapaxes(0, 1), strict=True):
+        term = term.block if isinstance(term, Maybe) else term
+        if not isinstance(term, Zero | Noise | HeavyNoise) or term.by is not None:
+            found[unused(term.label + sharers(term), found)] = part
+    # What the others add is the level that the transform measures from.
+    for name in list(found)[:1]:
+        found[name] += totals[:, -1] - sum(found.values())
+    return found
 
 
 class Engine(abc.ABC):
@@ -94,7 +123,26 @@ class Engine(abc.ABC):
         """Batches of the series where the mask `wanted` is true, with their paths."""
 
     def drawn(self, wanted: np.ndarray) -> Iterator[Drawn]:
-        raise InputError("This fit has no single model's posterior to show. Fit one model alone.")
+        raise InputError(
+            "An average of models, or the automatic model of small counts, has no posterior to"
+            " show. Fit one model that you give."
+        )
+
+    def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
+        for drawn in self.drawn(wanted):
+            inputs = key, *drawn.thinned(count), drawn.data, drawn.density
+            expected, moving = jax.device_get(_realise(*inputs))
+            parts = named(drawn.density.terms, drawn.scaling.restore(expected))
+            yield Components(drawn.row, drawn.first, parts, moving)
+
+
+@eqx.filter_jit
+def _realise(key: PRNGKeyArray, z: Any, sigmas: Any, data: Data, density: Density) -> tuple:
+    def one(key: PRNGKeyArray, z: Array, sigma: Array) -> tuple:
+        realised = density.realise(key, z, sigma, data)
+        return realised.expected, realised.moving
+
+    return over_draws(one, jax.random.split(key, len(z)), z, sigmas)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -109,14 +157,16 @@ class Placement:
     panel: Panel
 
     @staticmethod
-    def of(series: TimeSeries, rows: np.ndarray, space: Space) -> "Placement":
+    def of(
+        series: TimeSeries, rows: np.ndarray, space: Space, from_first: bool = True
+    ) -> "Placement":
         # In the order of their keys' hashes, so that the order of the table does not matter.
         names = (repr(series.labels.keys[row]).encode() for row in rows)
         digests = b"".join(hashlib.blake2b(name, digest_size=8).digest() for name in names)
         streams = np.frombuffer(digests, "<u4").reshape(-1, 2)
         order = np.lexsort(streams.T)
         table = series.rows.take(rows[order])
-        firsts = np.argmax(~np.isnan(table.values), axis=1)
+        firsts = np.argmax(~np.isnan(table.values), axis=1) * (not space.shared)
         values, ticks, lengths = table.cut(firsts, table.lengths)
 
         calendar, start = series.calendar, int(ticks[:, 0].min())
@@ -129,8 +179,9 @@ class Placement:
             clock,
             space.powers,
             space.knee,
-            space.open_level,
+            space.open_level and from_first,
             space.scale_free,
+            1.0 if "log1p" in space.transforms else None,
         )
         lasts, counts = np.unique(table.lasts, return_counts=True)
         together = table.lasts == lasts[np.argmax(counts)]

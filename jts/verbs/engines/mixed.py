@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
-from jts.verbs.engines.base import Batch, Drawn, Engine, Request
+from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Request
 
 # Numbers that the paths of series with several engines may take at one time.
 HELD = 2**25
@@ -75,18 +75,26 @@ class Mixed(Engine):
             paths = np.empty((len(chunk), request.horizon, request.draws))
             owners = np.sum(np.cumsum(self.shares[chunk], axis=1)[..., None] < turns, axis=1)
             for number, part in enumerate(self.parts):
-                own = request._replace(key=jax.random.fold_in(request.key, number))
+                own = request._replace(key=jax.random.fold_in(request.key, number), joint=True)
                 for batch, drawn in part.sample(own, np.isin(np.arange(len(wanted)), chunk)):
                     places = np.searchsorted(chunk, batch)
                     paths[places] = np.where(owners[places, None] == number, drawn, paths[places])
             yield chunk, paths
 
     def drawn(self, wanted: np.ndarray) -> Iterator[Drawn]:
+        for part, own in self._alone(wanted):
+            yield from part.drawn(own)
+
+    def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
+        for part, own in self._alone(wanted):
+            yield from part.components(own, key, count)
+
+    def _alone(self, wanted: np.ndarray) -> Iterator[tuple[Engine, np.ndarray]]:
         if (np.count_nonzero(self.shares[wanted], axis=1) > 1).any():
-            yield from super().drawn(wanted)
+            super().drawn(wanted)
         for part, shares in zip(self.parts, self.shares.T, strict=True):
             if (own := wanted & (shares > 0)).any():
-                yield from part.drawn(own)
+                yield part, own
 
     def _leading(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         """For each series, the row of the engine that has the largest share of it."""

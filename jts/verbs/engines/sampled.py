@@ -15,8 +15,8 @@ from jts.blocks.base import Block
 from jts.inference import dependence, diagnostics, sampling
 from jts.inference.batching import take
 from jts.inference.density import Data, Density, over_draws
+from jts.inference.methods import Method, name_of
 from jts.inference.paths import Scaling
-from jts.inference.sampling import Method
 from jts.reporting import track
 from jts.verbs import description
 from jts.verbs.engines.base import Batch, Drawn, Engine, Placement, Request
@@ -51,13 +51,15 @@ class Sampled(Engine):
 
     @functools.cached_property
     def report(self) -> pd.DataFrame:
-        columns = diagnostics.of(self.found, self._density.dimensions(0)) | {
-            "method": sampling.name_of(self.method),
+        columns = diagnostics.of(self.found, self._named()) | {
+            "method": name_of(self.method),
             "log_evidence": self.found.log_evidence + self.placement.panel.log_jacobians[:, 0],
             "log_evidence_error": self.found.log_evidence_error,
             "failed": ~self.possible,
         }
-        return pd.DataFrame(columns, self.rows)
+        return pd.DataFrame(
+            {n: np.broadcast_to(c, len(self.rows)) for n, c in columns.items()}, self.rows
+        )
 
     @functools.cached_property
     def loadings(self) -> np.ndarray:
@@ -86,33 +88,53 @@ class Sampled(Engine):
 
     def sample(self, request: Request, wanted: np.ndarray) -> Iterator[Batch]:
         place, keys = self.placement, self.placement.keys(request.key)
-        data = Data.of(place.panel, clock=place.clock(request))
-        common = np.random.default_rng(request.seed).normal(
-            size=(self.loadings.shape[1], request.draws)
-        )
+        data = self._data(place.clock(request))
         for member in track(np.flatnonzero(wanted[self.rows]).tolist(), "Drawing paths"):
             drawn, start = self._drawn(member), place.panel.lengths[member]
-            inputs = keys[member], *drawn.thinned(request.draws), take(data, member), start
-            paths = drawn.scaling.restore(
-                np.asarray(_paths(*inputs, drawn.density, request.horizon))
+            scores, sigmas = drawn.thinned(request.draws)
+            inputs = self._extended(scores, member, request), sigmas, take(data, member), start
+            paths, law = jax.device_get(
+                _paths(keys[member], *inputs, drawn.density, request.horizon)
             )
             rng = np.random.default_rng([*request.seed, *place.streams[member]])
-            order = dependence.coupled(rng, paths.sum(axis=1), self.loadings[member], common)
-            yield self.rows[[member]], paths[order].T[None]
+            paths = drawn.scaling.restore(paths if law is None else law.draw(rng, paths))
+            yield self.rows[[member]], paths[self._order(paths, member, request)].T[None]
 
     def drawn(self, wanted: np.ndarray) -> Iterator[Drawn]:
         return map(self._drawn, np.flatnonzero(wanted[self.rows]))
 
     def _drawn(self, member: Any) -> Drawn:
+        scores, divergent = self._scores(member)
         return Drawn(
             self.rows[member],
             self.placement.firsts[member],
             self._density,
             *take(self._inputs, member),
-            self.found.scores[member],
+            scores,
             self.sigmas[member],
-            self.found.divergent[member],
+            divergent,
         )
+
+    def _named(self) -> int:
+        return self._density.dimensions(0)
+
+    def _data(self, clock: np.ndarray | None = None) -> Data:
+        return Data.of(self.placement.panel, clock=clock)
+
+    def _scores(self, member: Any) -> tuple[np.ndarray, np.ndarray]:
+        """And which of them diverged."""
+        return self.found.scores[member], self.found.divergent[member]
+
+    def _extended(self, scores: np.ndarray, member: Any, request: Request) -> np.ndarray:
+        """Scores that do not cover the horizon get new shocks as they are realised."""
+        return scores
+
+    def _order(self, paths: np.ndarray, member: Any, request: Request) -> np.ndarray:
+        common = np.random.default_rng(request.seed).normal(
+            size=(self.loadings.shape[1], len(paths))
+        )
+        rng = np.random.default_rng([*request.seed, *self.placement.streams[member], 1])
+        return dependence.coupled(rng, paths.sum(axis=1), self.loadings[member], common)
 
     @functools.cached_property
     def _density(self) -> Density:
@@ -120,9 +142,7 @@ class Sampled(Engine):
 
     @functools.cached_property
     def _inputs(self) -> tuple[Data, Scaling]:
-        panel = self.placement.panel
-        scaling = Scaling.of(panel, np.zeros((len(self.rows), 1), int))
-        return Data.of(panel), take(scaling, (slice(None), 0))
+        return self._data(), Scaling.first(self.placement.panel)
 
     @functools.cached_property
     def _predictions(self) -> np.ndarray:
@@ -159,10 +179,11 @@ def _paths(
     start: Array,
     density: Density,
     horizon: int,
-) -> Array:
-    def path(key: PRNGKeyArray, z: Array, sigma: Array) -> Array:
-        values = density.realise(key, z, sigma, data).values
-        return jax.lax.dynamic_slice_in_dim(values, start, horizon)
+) -> Any:
+    def path(key: PRNGKeyArray, z: Array, sigma: Array) -> Any:
+        found = density.realise(key, z, sigma, data)
+        both = found.values, found.observation
+        return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, horizon), both)
 
     return over_draws(path, jax.random.split(key, len(z)), z, sigmas)
 

@@ -1,0 +1,89 @@
+"""The methods of inference: which suits a model, and why another cannot serve it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jts.blocks.base import Landscape
+from jts.errors import InputError, require_choice
+from jts.inference import problems
+from jts.inference.density import Density
+from jts.inference.evidence import Settings as Nested
+from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
+from jts.inference.shared import sweeps
+from jts.reporting import listing
+
+Method = Bank | Nested | NUTS | Metropolis | Variational | Conjugate
+METHODS: dict[str, Callable[[], Method]] = {
+    "bank": Bank,
+    "nested": lambda: Nested(live=256, draws=4096, error=0.03),
+    "nuts": NUTS,
+    "mh": Metropolis,
+    "vi": Variational,
+    "conjugate": Conjugate,
+}
+# With more unknowns, candidates and random walks are hopeless, and a full covariance is dear.
+FEW = 24
+# With more unknowns than this, the bank of one series is not the surest choice.
+VERY_FEW = 6
+
+
+def chosen(method: Any, density: Density) -> Method:
+    """Settings, from a name, or from None for the default."""
+    if isinstance(method, Method):
+        return method
+    require_choice("method", name := default(density) if method is None else method, list(METHODS))
+    return METHODS[name]()
+
+
+def default(density: Density) -> str:
+    unknowns, rugged = density.dimensions(0), len(density.marked(Landscape.RUGGED))
+    if density.space.shared:
+        return "nuts" if len(density.jumpy) else "vi" if sweeps.obstacle(density) else "conjugate"
+    if has_one_bank(density):
+        return "bank"
+    if density.width or unknowns > problems.MAX_DIMENSIONS:
+        return "nuts"
+    return "bank" if unknowns <= VERY_FEW else "nested" if rugged else "nuts"
+
+
+def has_one_bank(density: Density) -> bool:
+    """Whether the same candidates can serve a whole panel."""
+    space, rugged = density.space, len(density.marked(Landscape.RUGGED))
+    return space.survey.steady and not space.shared and (not rugged or len(space.transforms) > 1)
+
+
+def name_of(method: Method) -> str:
+    return next(name for name, make in METHODS.items() if type(make()) is type(method))
+
+
+def require_suited(density: Density, method: Method, steps: int) -> None:
+    """Refuse a method that cannot serve a model, and say why."""
+    name, unknowns, shared = name_of(method), density.dimensions(steps), density.space.shared
+    most = {"bank": FEW, "mh": FEW, "nested": problems.MAX_DIMENSIONS}.get(name, np.inf)
+    if name == "bank" and has_one_bank(density):
+        return
+    if len(density.space.transforms) > 1:
+        raise InputError(
+            "Only the bank weighs several transforms, and only for a linear-Gaussian model that is"
+            " the same at every step and shares nothing. Choose one, or weigh them with compare."
+        )
+    if name == "conjugate":
+        why = sweeps.obstacle(density) if shared else "it shares nothing between series"
+    elif shared and np.isfinite(most):
+        why = "it takes one series at a time, and the model ties them together"
+    elif name == "bank" and density.width:
+        why = "it has a path that cannot be integrated out"
+    elif unknowns > most:
+        why = f"it has {unknowns:,} unknowns, and the limit is {most}"
+    elif name == "vi" and len(density.jumpy):
+        why = f"no gradient leads to {listing(density.names[i] for i in density.jumpy)}"
+    elif isinstance(method, Variational) and method.subsample and not shared:
+        why = "it shares nothing between series, so subsampling them would save nothing"
+    else:
+        why = None
+    if why:
+        raise InputError(
+            f"{name} cannot serve this model: {why}. The default is {default(density)}."
+        )

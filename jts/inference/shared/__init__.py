@@ -1,0 +1,1 @@
+"""Inference for models whose series share blocks or parameters."""

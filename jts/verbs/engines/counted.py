@@ -1,0 +1,192 @@
+"""The engine of the automatic model for small counts."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import PRNGKeyArray
+
+from jts.inference import bank, counts, dependence, pooling, refinement
+from jts.inference.batching import batches, concatenate, groups, power_of_two, take
+from jts.inference.counts import Candidate, Sizes, State
+from jts.inference.settings import Bank
+from jts.reporting import track
+from jts.verbs.engines.base import Batch, Components, Engine, Placement, Request
+from jts.verbs.engines.seasonal import Seasons
+
+# Counts are small if a tenth of the latest this many are no larger than this.
+LATEST, SMALL = 48, 3
+# Candidates are weighed on no more than this many of a series' last steps.
+RECENT = 1024
+SERIES_AT_ONCE, STEPS_AT_ONCE, DRAWN_AT_ONCE, MOMENTS_AT_ONCE = 64, 64, 2**22, 2**20
+
+
+def are_whole(values: np.ndarray) -> np.ndarray:
+    """Whether each row's values are all whole, and none negative."""
+    return ~((values < 0) | (np.floor(values) < values)).any(axis=1)
+
+
+def are_small(values: np.ndarray) -> np.ndarray:
+    seen = ~np.isnan(values)
+    latest = seen & (np.cumsum(seen[:, ::-1], axis=1, dtype=np.int32)[:, ::-1] <= LATEST)
+    return 10 * np.sum(latest & (values <= SMALL), axis=1) >= latest.sum(axis=1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Counted(Engine):
+    placement: Placement
+    seasons: Seasons
+    sizes: Sizes  # these three have leaves of series × 1, or series × kept
+    models: Candidate
+    states: State
+    effective_sizes: np.ndarray
+    innovations: np.ndarray
+
+    @staticmethod
+    def fit(placement: Placement, seasons: Seasons, settings: Bank, pools: np.ndarray) -> "Counted":
+        panel, size = placement.panel, len(placement.rows)
+        exposure = seasons.at(placement.rows, placement.firsts, panel.values.shape[1])
+        sizes = jax.tree.map(lambda leaf: leaf[:, None], counts.sizes(panel.values, exposure))
+        stock = counts.candidates(np.median(np.minimum(panel.ends, RECENT)))
+        every = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (size, len(leaf))), stock)
+        starts = np.maximum(panel.ends - RECENT, 0)
+        inputs = panel.values, exposure
+        logs = swept(
+            counts.first_state(sizes), every, sizes, *inputs, starts, panel.ends
+        ).log_likelihood
+        seen = np.minimum(panel.counts, RECENT)[:, None]
+        alone = pooling.normalised(logs / (1 + seen / settings.trust))
+        weights, prior = np.empty_like(alone), np.full(counts.CANDIDATES, 1 / counts.CANDIDATES)
+        for members in groups(pools[placement.rows]):
+            weights[members] = pooling.pooled(alone[members], prior, settings.pooling)
+        models = take(stock, bank.resampled(weights[..., None], counts.KEPT))
+        end = swept(counts.first_state(sizes), models, sizes, *inputs, 0 * starts, panel.lengths)
+        errors = np.nan_to_num((panel.values - end.means) / np.sqrt(end.variances))
+        latest = dependence.latest(errors, panel.lengths)
+        return Counted(
+            placement, seasons, sizes, models, end.state, refinement.effective_sizes(alone), latest
+        )
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.placement.rows
+
+    @property
+    def report(self) -> pd.DataFrame:
+        sizes = self.effective_sizes
+        columns = {"method": "counts", "effective_size": sizes, "failed": sizes == 0, "sound": True}
+        return pd.DataFrame(columns, self.rows)
+
+    @functools.cached_property
+    def loadings(self) -> np.ndarray:
+        return self.placement.loadings(self.innovations)
+
+    def describe(self) -> pd.DataFrame:
+        words = np.full(len(self.rows), "rate of counts", object)
+        for period, factors in self.seasons.patterns:
+            words[factors[self.rows].std(axis=1) > 0.05] += f", season of {round(period, 2):g}"
+        return pd.DataFrame({"transform": "none", "components": words, "note": ""}, self.rows)
+
+    def predict(self, values: np.ndarray) -> None:
+        self.placement.put(values, self._past[0])
+
+    def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
+        """As they were predicted one step ahead, and with no interval."""
+        means, exposure = self._past
+        for member in np.flatnonzero(wanted[self.rows]):
+            mean = means[[member], : self.placement.panel.lengths[member]]
+            rate = mean / exposure[member, : mean.shape[1]]
+            parts = {"rate of counts": rate} | (
+                {"season": mean - rate} if self.seasons.patterns else {}
+            )
+            yield Components(self.rows[member], self.placement.firsts[member], parts, {})
+
+    def sample(self, request: Request, wanted: np.ndarray) -> Iterator[Batch]:
+        members, horizon, draws = np.flatnonzero(wanted[self.rows]), request.horizon, request.draws
+        place, rng = self.placement, np.random.default_rng(request.seed)
+        mixes = jax.device_get(dependence.mixes(rng, self.loadings.shape[1], horizon + 1, draws))
+        size = max(DRAWN_AT_ONCE // (horizon * draws), 1)
+        for section in track(_split(members, max(MOMENTS_AT_ONCE // horizon, 1)), "Drawing counts"):
+            starts = place.firsts[section] + place.panel.lengths[section]
+            exposure = self.seasons.at(self.rows[section], starts, horizon)
+            moments = counts.ahead(*take((self.states, self.models, self.sizes), section), exposure)
+            for part in track(_split(np.arange(len(section)), size), "Drawing counts"):
+                streams = [
+                    np.random.default_rng([*request.seed, *s]) for s in place.streams[section[part]]
+                ]
+                offsets = np.stack([own.random(horizon) for own in streams])
+                paths = counts.ladders(offsets, moments[0, part], moments[1, part], draws)
+                for path, own, row in (
+                    zip(paths, streams, part, strict=True) if request.joint else ()
+                ):
+                    normals = own.standard_normal((horizon + 1, draws), np.float32)
+                    shocks = dependence.shocks(mixes, self.loadings[section[row]], normals)
+                    order = np.argsort(_latent(shocks, exposure[row], *moments[1:, row]), axis=1)
+                    np.put_along_axis(path, order, path.copy(), axis=1)
+                yield self.rows[section[part]], paths
+
+    @functools.cached_property
+    def _past(self) -> tuple[np.ndarray, np.ndarray]:
+        place, panel = self.placement, self.placement.panel
+        exposure = self.seasons.at(self.rows, place.firsts, panel.values.shape[1])
+        model = counts.first_state(self.sizes), self.models, self.sizes
+        return swept(
+            *model, panel.values, exposure, 0 * panel.lengths, panel.lengths
+        ).means, exposure
+
+
+def swept(
+    state: State,
+    models: Candidate,
+    sizes: Sizes,
+    y: np.ndarray,
+    exposure: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+) -> counts.Swept:
+    """Filter each row from its start up to its stop. Its predictions are in rows like `y`'s."""
+    parts = []
+    chunks = list(batches(np.arange(len(y)), min(power_of_two(len(y)), SERIES_AT_ONCE)))
+    for rows, real in track(chunks, "Filtering counts"):
+        shape, total = (len(rows), models.step.shape[1]), 0.0
+        now, model, own = _single(take((state, models, sizes), rows))
+        now, outputs = (
+            State(*(np.broadcast_to(leaf, shape) for leaf in now)),
+            np.ones((2, len(rows), y.shape[1])),
+        )
+        for first in range(starts[rows].min(), stops[rows].max(), STEPS_AT_ONCE):
+            steps = first + np.arange(STEPS_AT_ONCE)
+            live = (steps >= starts[rows, None]) & (steps < stops[rows, None])
+            cells = rows[:, None], np.minimum(steps, y.shape[1] - 1)
+            found = counts.sweep(
+                now, model, own, *_single((np.where(live, y[cells], np.nan), exposure[cells])), live
+            )
+            now, total = found.state, total + np.asarray(found.log_likelihood, float)
+            outputs[..., first : steps[-1] + 1] = np.swapaxes(found[2:], 1, 2)[
+                ..., : y.shape[1] - first
+            ]
+        now = jax.tree.map(lambda leaf: np.asarray(leaf, float), now)
+        parts.append(take(counts.Swept(now, total + np.zeros(shape), *outputs), slice(real)))
+    return concatenate(parts)
+
+
+def _single(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.astype(np.float32), tree)
+
+
+def _split(items: np.ndarray, size: int) -> list[np.ndarray]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _latent(
+    shocks: np.ndarray, exposure: np.ndarray, variance: np.ndarray, level: np.ndarray
+) -> np.ndarray:
+    """Gaussian paths with the counts' correlations, in whose order the counts are dealt out."""
+    level = np.maximum.accumulate(level)
+    walk = np.cumsum(np.sqrt(np.diff(level, prepend=0))[:, None] * shocks[:-1], axis=0)
+    noise = np.sqrt(np.maximum(variance - exposure**2 * level, 0.01 * variance))
+    return exposure[:, None] * walk + noise[:, None] * shocks[1:]
