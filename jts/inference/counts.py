@@ -48,19 +48,19 @@ class Sizes(NamedTuple):
 
 
 def candidates(length: float) -> Candidate:
-    """For series of about `length` steps."""
-    u = lattice(CANDIDATES, 6).T
+    """For series of about `length` steps. The more steps, the less a level moves in each."""
+    u, length = lattice(CANDIDATES, 6).T, max(length, 36)
 
     def between(low: float, high: float, share: np.ndarray) -> np.ndarray:
         return low * (high / low) ** share
 
     return Candidate(
-        step=between(0.1 / length**0.5, 0.4, u[0]),
+        step=between(0.6, 16, u[0]) / length,
         swing=between(0.05, 1.0, u[1]),
-        memory=1 - between(0.05, 0.7, u[2]),
+        memory=1 - between(0.005, 0.7, u[2]),
         lumpiness=1.3 * u[3],
         dispersion=between(0.002, 0.5, u[4]),
-        growth=np.exp(ndtri(u[5]) * 0.7 / max(length, 36)),
+        growth=np.exp(ndtri(u[5]) * 4.2 / length**1.5),
     )
 
 
@@ -97,51 +97,51 @@ def moved(state: State, model: Candidate, own: Sizes) -> State:
     )
 
 
-class Swept(NamedTuple):
-    state: State  # at the step after the last
-    log_likelihood: Float[Any, "n k"]  # less the counts' log factorials
-    means: Float[Any, "steps n"]  # one step ahead, over the candidates
-    variances: Float[Any, "steps n"]
+def updated(state: State, model: Candidate, own: Sizes, exposure: Array, count: Array) -> State:
+    """A count of NaN changes nothing."""
+    mean, doubt, noise = moments(state, model, own, exposure)
+    seen, variance = ~jnp.isnan(count), doubt + noise
+    first = exposure * (state.level_variance + state.covariance) * seen
+    second = exposure * (state.passing_variance + state.covariance) * seen
+    surprise = (jnp.nan_to_num(count) - mean) / variance
+    level = jnp.maximum(state.level + first * surprise, 0.2 * state.level + 1e-4 * own.mean)
+    rise = jnp.clip(level / state.level, 0.5, 4)
+    return State(
+        level,
+        jnp.maximum(state.passing + second * surprise, -0.9 * level),
+        (state.level_variance - first**2 / variance) * rise,
+        (state.covariance - first * second / variance) * rise,
+        (state.passing_variance - second**2 / variance) * rise,
+    )
+
+
+class Progress(NamedTuple):
+    state: State
+    log_likelihood: Any  # less the counts' log factorials
 
 
 @jax.jit
 def sweep(
-    state: State, model: Candidate, own: Sizes, y: Array, exposure: Array, live: Array
-) -> Swept:
-    """Leaves broadcast to series × candidates. A series stands still where it is not `live`."""
+    start: Progress, model: Candidate, own: Sizes, y: Any, exposure: Any, live: Any
+) -> tuple[Progress, Float[Array, "2 n steps"]]:
+    """Leaves are series × candidates. A series stands still at steps where it is not `live`.
 
-    def step(carry: tuple[State, Array], now: tuple) -> tuple[tuple[State, Array], tuple]:
-        (state, total), (count, factor, alive) = carry, (part[:, None] for part in now)
-        seen, count = ~jnp.isnan(count), jnp.nan_to_num(count)
-        mean, doubt, noise = moments(state, model, own, factor)
-        variance = doubt + noise
-        shape = jnp.minimum(mean**2 / jnp.maximum(variance - mean, 1e-30), MOST_SHAPE)
+    With each count's mean and variance one step ahead, over the candidates.
+    """
+
+    def step(now: Progress, inputs: tuple) -> tuple[Progress, Array]:
+        count, factor, alive = (part[:, None] for part in inputs)
+        mean, doubt, noise = moments(now.state, model, own, factor)
+        shape = jnp.minimum(mean**2 / jnp.maximum(doubt + noise - mean, 1e-30), MOST_SHAPE)
         logs = gammaln(count + shape) - gammaln(shape) - shape * jnp.log1p(mean / shape)
         logs += count * jnp.log(mean / (mean + shape))
-        first = factor * (state.level_variance + state.covariance) * seen
-        second = factor * (state.passing_variance + state.covariance) * seen
-        surprise = (count - mean) / variance
-        level = jnp.maximum(state.level + first * surprise, 0.2 * state.level + 1e-4 * own.mean)
-        passing = jnp.maximum(state.passing + second * surprise, -0.9 * level)
-        rise = jnp.clip(level / state.level, 0.5, 4)
-        updated = State(
-            level,
-            passing,
-            (state.level_variance - first**2 / variance) * rise,
-            (state.covariance - first * second / variance) * rise,
-            (state.passing_variance - second**2 / variance) * rise,
-        )
-        following = jax.tree.map(
-            lambda *both: jnp.where(alive, *both), moved(updated, model, own), state
-        )
-        return (following, total + seen * logs), (mean.mean(axis=1), variance.mean(axis=1))
+        state = moved(updated(now.state, model, own, factor, count), model, own)
+        state = jax.tree.map(lambda *both: jnp.where(alive, *both), state, now.state)
+        total = now.log_likelihood + jnp.where(jnp.isnan(count), 0, logs)
+        return Progress(state, total), jnp.stack([mean, doubt + noise]).mean(axis=2)
 
-    shape = jnp.broadcast_shapes(state.level.shape, model.step.shape)
-    state = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape), state)
-    (state, total), outputs = jax.lax.scan(
-        step, (state, 0 * state.level), (y.T, exposure.T, live.T)
-    )
-    return Swept(state, total, *outputs)
+    end, predicted = jax.lax.scan(step, start, (y.T, exposure.T, live.T))
+    return end, jnp.moveaxis(predicted, 0, 2)
 
 
 def ahead(

@@ -17,7 +17,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.blocks import binding, priors
 from jts.blocks.base import Block, Landscape, Units, terms
-from jts.blocks.keyed import By
 from jts.blocks.observations import Observation
 from jts.blocks.unrolling import Demand, Linear, Unrolling
 from jts.inference import likelihood
@@ -25,6 +24,7 @@ from jts.inference.candidates import OVERALL_SCALE, Space
 from jts.inference.panel import Panel
 from jts.kernels import kalman
 from jts.kernels.conjugate import log_gamma_integral
+from jts.kernels.precision import eagerly
 
 REMEMBERED = 128
 SAMPLED = 2**20  # values that tell the sizes of a panel
@@ -108,9 +108,6 @@ class Realised(NamedTuple):
 class Density:
     space: Space
     values: tuple[Callable[[Array], Array], ...]  # of each parameter, from its score
-    demands: tuple[Demand, ...] = ()
-    start_owners: tuple[By | None, ...] = ()
-    shock_owners: tuple[By | None, ...] = ()
 
     @staticmethod
     def of(model: Block) -> "Density":
@@ -130,13 +127,33 @@ class Density:
     def terms_of(model: Block) -> tuple[Block, ...]:
         return terms(model.model if isinstance(model, Observation) else model)
 
+    @functools.cached_property
+    def needs(self) -> Unrolling:
+        """One that has run, and so knows the normals that the model's paths take."""
+
+        def run(unrolling: Unrolling) -> list[Demand]:
+            scores = jnp.zeros(len(self.values)).at[self.marked(Landscape.SWITCH)].set(-8.0)
+            data = Data(jnp.ones(3), unrolling.clock, *jnp.ones(6))
+            self.given(self.bound(scores, data.step, data).model, unrolling, data.y)
+            return unrolling.found
+
+        with eagerly():
+            clock, steady = jnp.asarray(np.arange(3.0)), self.space.survey.steady
+            dry = jax.jit(lambda: run(Unrolling(clock)))
+            demands = () if steady or not dry.eval_shape() else tuple(jax.device_get(dry()))
+            starts = np.zeros(sum(int(demand.starts.sum()) for demand in demands))
+            used = Unrolling(clock, jnp.asarray(starts), clock[None], demands)
+            if not steady:
+                jax.eval_shape(lambda: run(used) is None)
+        return dataclasses.replace(used, moving={}, log_weight=0.0)
+
     @property
     def starts(self) -> int:
-        return len(self.start_owners)
+        return len(self.needs.start_owners)
 
     @property
     def width(self) -> int:
-        return len(self.shock_owners)
+        return len(self.needs.shock_owners)
 
     @property
     def jumpy(self) -> np.ndarray:
@@ -178,7 +195,7 @@ class Density:
         return binding.bind(self.space.model, sample, units, data.span)
 
     def unrolling(self, scores: Scores, data: Data) -> Unrolling:
-        return Unrolling(data.clock, scores.starts, scores.shocks, self.demands)
+        return Unrolling(data.clock, scores.starts, scores.shocks, self.needs.demands)
 
     def log_likelihood(self, z: Float[Array, " dimensions"], data: Data) -> Float[Array, ""]:
         return self.weigh(z, data).log_likelihood
@@ -300,23 +317,4 @@ class _Same:
 def _density(same: _Same) -> Density:
     space = Space.of(same.model)
     values = [jnp.asarray if p is None else priors.from_scores(p) for p in space.priors.values()]
-    bare, clock = Density(space, tuple(values)), np.arange(3.0)
-    if space.survey.steady:
-        return bare
-
-    def run(unrolling: Unrolling) -> list[Demand]:
-        scores = jnp.zeros(len(values)).at[bare.marked(Landscape.SWITCH)].set(-8.0)
-        data = Data(jnp.ones(3), clock, *jnp.ones(6))
-        bare.given(bare.bound(scores, data.step, data).model, unrolling, data.y)
-        return unrolling.found
-
-    def dry() -> list[Demand]:
-        return run(Unrolling(jnp.asarray(clock)))
-
-    demands = tuple(jax.device_get(jax.jit(dry)()) if jax.eval_shape(dry) else ())
-    starts = sum(int(demand.starts.sum()) for demand in demands)
-    counted = Unrolling(jnp.asarray(clock), jnp.zeros(starts), jnp.zeros((1, 3)), demands)
-    jax.eval_shape(lambda: run(counted) is None)
-    return Density(
-        space, tuple(values), demands, tuple(counted.start_owners), tuple(counted.shock_owners)
-    )
+    return Density(space, tuple(values))

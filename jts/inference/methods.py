@@ -38,11 +38,11 @@ def chosen(method: Any, density: Density) -> Method:
 
 
 def default(density: Density) -> str:
-    unknowns, rugged = density.dimensions(0), len(density.marked(Landscape.RUGGED))
     if density.space.shared:
         return "nuts" if len(density.jumpy) else "vi" if sweeps.obstacle(density) else "conjugate"
     if has_one_bank(density):
         return "bank"
+    unknowns, rugged = density.dimensions(0), len(density.marked(Landscape.RUGGED))
     if density.width or unknowns > problems.MAX_DIMENSIONS:
         return "nuts"
     return "bank" if unknowns <= VERY_FEW else "nested" if rugged else "nuts"
@@ -60,7 +60,7 @@ def name_of(method: Method) -> str:
 
 def require_suited(density: Density, method: Method, steps: int) -> None:
     """Refuse a method that cannot serve a model, and say why."""
-    name, unknowns, shared = name_of(method), density.dimensions(steps), density.space.shared
+    name, shared = name_of(method), density.space.shared
     most = {"bank": FEW, "mh": FEW, "nested": problems.MAX_DIMENSIONS}.get(name, np.inf)
     if name == "bank" and has_one_bank(density):
         return
@@ -75,7 +75,7 @@ def require_suited(density: Density, method: Method, steps: int) -> None:
         why = "it takes one series at a time, and the model ties them together"
     elif name == "bank" and density.width:
         why = "it has a path that cannot be integrated out"
-    elif unknowns > most:
+    elif (unknowns := density.dimensions(steps)) > most:
         why = f"it has {unknowns:,} unknowns, and the limit is {most}"
     elif name == "vi" and len(density.jumpy):
         why = f"no gradient leads to {listing(density.names[i] for i in density.jumpy)}"

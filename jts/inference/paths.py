@@ -57,8 +57,6 @@ class Scaling(NamedTuple):
 
     def restore(self, z: Any) -> Any:
         """Data from z, whose leading axes are those of the fields."""
-        if isinstance(self.power, np.ndarray | np.floating) and (self.power == 1).all():
-            return (z.T * self.unit.T + self.origin.T).T
         power, unit, origin, reference, knee = (
             field.reshape(field.shape + (1,) * (z.ndim - field.ndim)) for field in self
         )

@@ -119,7 +119,7 @@ class Conjugate:
     """
 
     sweeps: int = 200
-    tolerance: float = 0.1
+    tolerance: float = 0.15
 
     def __post_init__(self) -> None:
         require_count("sweeps", self.sweeps, most=10**6)

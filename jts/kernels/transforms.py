@@ -32,12 +32,20 @@ def backward(power: Any, z: Any, reference: Any, knee: Any) -> Any:
     The tangent keeps the mean finite: a Student-t has none once a log is undone.
     """
     xp = z.__array_namespace__()
+    if xp is np and np.all(power == 1):
+        return z
     inside = xp.minimum(z, knee)
     beyond = z - inside
-    root = xp.sqrt(reference)
-    above_zero = xp.maximum(inside, -root)
-    squared = above_zero * (above_zero + 2 * root) + 2 * (root + knee) * beyond
+
+    def squared() -> Any:
+        above_zero = xp.maximum(inside, -(root := xp.sqrt(reference)))
+        return above_zero * (above_zero + 2 * root) + 2 * (root + knee) * beyond
+
+    def exponential(inside: Any, knee: Any) -> Any:
+        return reference * (xp.expm1(inside) + xp.exp(knee) * beyond)
+
+    if xp is np and not np.any(power):
+        return exponential(inside, knee)
     # Under the other powers, z is too large to exponentiate.
-    inside, knee = (xp.where(power == 0, part, 0) for part in (inside, knee))
-    exponential = reference * (xp.expm1(inside) + xp.exp(knee) * beyond)
-    return xp.where(power == 1, z, xp.where(power == 0, exponential, squared))
+    logged = exponential(*(xp.where(power == 0, part, 0) for part in (inside, knee)))
+    return xp.where(power == 1, z, xp.where(power == 0, logged, squared()))

@@ -121,7 +121,7 @@ def numpyro_model(model: Block | str, series: TimeSeries) -> Callable[..., None]
             else jax.numpy.zeros(shape)
             for name, shape in shapes.items()
         ]
-        unrolling = Unrolling(jax.numpy.asarray(data.clock), starts, shocks, density.demands)
+        unrolling = Unrolling(jax.numpy.asarray(data.clock), starts, shocks, density.needs.demands)
         shift = offset[first:] if np.ndim(offset) else offset
         numpyro.factor("values", density.given(bound.model, unrolling, data.y, shift))
 

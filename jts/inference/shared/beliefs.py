@@ -79,10 +79,13 @@ def revised(
     return tuple(found)
 
 
-def change(old: Sequence[Belief], new: Sequence[Belief]) -> float:
-    """The largest typical move, in standard deviations."""
+def change(old: Sequence[Belief], new: Sequence[Belief], loosely: bool = False) -> float:
+    """The largest typical move, in standard deviations: the belief's, or `loosely` the prior's."""
     pairs = zip(old, new, strict=True)
-    return max((np.mean(((b.mean - a.mean) / b.sd) ** 2) ** 0.5 for a, b in pairs), default=0.0)
+    return max(
+        (np.mean(((b.mean - a.mean) / (1 if loosely else b.sd)) ** 2) ** 0.5 for a, b in pairs),
+        default=0.0,
+    )
 
 
 def _prior(

@@ -44,8 +44,8 @@ class Places(NamedTuple):
                 )
         own = [claim(groups(owner.by)) for owner in owners]
         named = used
-        own += [claim(groups(by)) for by in density.start_owners]
-        shocks = [claim(groups(by), steps) for by in density.shock_owners]
+        own += [claim(groups(by)) for by in density.needs.start_owners]
+        shocks = [claim(groups(by), steps) for by in density.needs.shock_owners]
         tables = (np.array(part, int).reshape(-1, size).T for part in (own, shocks))
         return Places(next(tables), families, shares, next(tables)), int(named), int(used)
 

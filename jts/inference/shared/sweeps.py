@@ -35,6 +35,7 @@ class State(NamedTuple):
     beliefs: tuple[Belief, ...]  # of the noise's scale, or the counts' dispersion
     sweeps: int = 0
     converged: bool = False
+    changes: tuple[float, ...] = ()  # of each term when it was last updated, and then of the noise
 
 
 def obstacle(density: Density) -> str | None:
@@ -96,12 +97,16 @@ def fit(
 
 
 def _swept(state: State, density: Density, y: Array, data: Data, tolerance: float) -> State:
-    found, changes = list(state.terms), []
+    found, changes = list(state.terms), list(state.changes or [np.inf] * (len(state.terms) + 1))
+    # A term that has all but stopped rests until the others have too.
+    resting = [change < tolerance / 3 and max(changes) > 2 * tolerance for change in changes]
     signals = [jax.device_put((term.mean, term.variance, term.members)) for term in found]
     scores = beliefs.scores(state.beliefs, len(y), len(density.names))
     law = observation(scores, data, density)
     for place, old in enumerate(found):
-        precision, slope = jax.device_get(_sums(y, signals, law, old.members, len(old.mean)))
+        if resting[place]:
+            continue
+        precision, slope = jax.device_get(_sums(y, signals, law, old.members, old.mean.shape))
         new = old.updated(Evidence(precision, slope + precision * old.mean), density, data)
         moves = new.mean - old.mean
         if isinstance(law, Observation):
@@ -112,7 +117,10 @@ def _swept(state: State, density: Density, y: Array, data: Data, tolerance: floa
             if new.variance.any()
             else 0
         )
-        changes += [typical**0.5, beliefs.change(old.beliefs, new.beliefs)]
+        # Fixed terms trade what they have in common for ever, which no forecast shows.
+        changes[place] = max(
+            typical**0.5, beliefs.change(old.beliefs, new.beliefs, isinstance(new, Fixed))
+        )
         found[place], signals[place] = new, jax.device_put((new.mean, new.variance, new.members))
 
     if isinstance(law, Observation):
@@ -131,8 +139,9 @@ def _swept(state: State, density: Density, y: Array, data: Data, tolerance: floa
     own = state.beliefs
     for _ in range(1 if isinstance(law, Observation) else terms.STEADYING_ROUNDS):
         own = beliefs.revised(own, beliefs.scores(own, len(y), len(density.names)), objective)
-    changes.append(beliefs.change(state.beliefs, own))
-    return State(tuple(found), own, state.sweeps + 1, bool(np.max(changes) < tolerance))
+    changes[-1] = beliefs.change(state.beliefs, own)
+    converged = bool(np.max(changes) < tolerance) and not any(resting[:-1])
+    return State(tuple(found), own, state.sweeps + 1, converged, tuple(changes))
 
 
 def _is_noise(term: Block) -> bool:
@@ -174,8 +183,10 @@ def _slopes(y: Array, signals: list, law: Any) -> tuple[Array, Array]:
 
 
 @eqx.filter_jit
-def _sums(y: Array, signals: list, law: Any, members: Any, size: int) -> tuple[Array, ...]:
-    return tuple(jax.ops.segment_sum(part, members, size) for part in _slopes(y, signals, law))
+def _sums(y: Array, signals: list, law: Any, members: Any, shape: tuple) -> tuple[Array, ...]:
+    """For each group, and each step unless the term is the same at all."""
+    parts = (p.sum(axis=1, keepdims=True) if shape[1] == 1 else p for p in _slopes(y, signals, law))
+    return tuple(jax.ops.segment_sum(part, members, shape[0]) for part in parts)
 
 
 @jax.jit

@@ -29,6 +29,8 @@ from jts.kernels.lattice import lattice
 FACTORED, FILTERED = 2**22, 2**21
 # The factors of heavy tails are averaged over this many points, spread this much wider than usual.
 TAIL_POINTS, STRETCH = 31, 1.6
+# The tails are learned from about this many shocks. Factors are tabulated for these squared ones.
+TAIL_SHOCKS, SQUARES = 2**14, np.geomspace(1e-2, 1e8, 201)
 STEADYING_ROUNDS = 3
 
 
@@ -94,7 +96,9 @@ class Fixed(Term):
         fold = sparse.csr_array(
             (np.ones(len(self.phases)), (self.phases, np.arange(len(self.phases))))
         )
-        folded = Evidence(*((fold @ part.T).T for part in evidence))
+        folded = (
+            Evidence(*((fold @ part.T).T for part in evidence)) if len(self.rows) > 1 else evidence
+        )
         centre, spread = self._prior(self.scores(density), density, data)
         parts = []
         for rows in self._chunks(np.arange(len(centre))):
@@ -196,7 +200,11 @@ class Dynamic(Term):
             own += beliefs.revised(
                 tails, table, lambda scores: np.asarray(_tails(scores, *given)[0])
             )
-            factors = np.asarray(_tails(table, *given)[1])
+            squares = factors + 2 * factors**2 * by_factor
+            curves = np.asarray(_tails(table, *given)[1])
+            factors = np.array(
+                [np.interp(x, SQUARES, f) for x, f in zip(squares, curves, strict=True)]
+            )
         own = tuple(sorted(own, key=lambda belief: belief.place))
         changes = {"mean": mean, "variance": variance, "factors": factors, "end": end}
         return dataclasses.replace(self, beliefs=own, **changes)
@@ -305,7 +313,9 @@ def _filter(
 def _tails(
     scores: Any, factors: Any, slope: Any, curvature: Any, data: Data, density: Density, number: int
 ) -> tuple[Array, Array]:
-    """How well each group's tails suit its shocks, one at a time; and the factors that follow."""
+    """How well each group's tails suit its shocks, one at a time; and the factor for each of SQUARES."""
+
+    skip = -(-factors.size // TAIL_SHOCKS) | 1
 
     def one(scores: Array, factors: Array, slope: Array, curvature: Array) -> tuple[Array, Array]:
         (block,) = _heavy(_bound(scores, data, density, number))
@@ -317,10 +327,9 @@ def _tails(
 
         grid = (block.factors(normals) ** 2)[:, None]
         masses = jax.nn.log_softmax(sum(x**2 for x in used) * (STRETCH**-2 - 1) / 2)[:, None]
-        fit = logsumexp(masses + _gain(slope, curvature, grid - factors), axis=0).sum()
-        squares = factors + factors**2 * (slope**2 - curvature)
-        chances = jax.nn.softmax(masses - (jnp.log(grid) + squares / grid) / 2, axis=0)
-        return fit, 1 / jnp.sum(chances / grid, axis=0)
+        gains = _gain(slope[::skip], curvature[::skip], grid - factors[::skip])
+        chances = jax.nn.softmax(masses - (jnp.log(grid) + SQUARES / grid) / 2, axis=0)
+        return skip * logsumexp(masses + gains, axis=0).sum(), 1 / jnp.sum(chances / grid, axis=0)
 
     return jax.vmap(one)(scores, factors, slope, curvature)
 

@@ -51,21 +51,21 @@ class Counted(Engine):
         panel, size = placement.panel, len(placement.rows)
         exposure = seasons.at(placement.rows, placement.firsts, panel.values.shape[1])
         sizes = jax.tree.map(lambda leaf: leaf[:, None], counts.sizes(panel.values, exposure))
-        stock = counts.candidates(np.median(np.minimum(panel.ends, RECENT)))
+        stock = counts.candidates(np.median(panel.ends))
         every = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (size, len(leaf))), stock)
         starts = np.maximum(panel.ends - RECENT, 0)
         inputs = panel.values, exposure
-        logs = swept(
-            counts.first_state(sizes), every, sizes, *inputs, starts, panel.ends
-        ).log_likelihood
+        scored = swept(counts.first_state(sizes), every, sizes, *inputs, starts, panel.ends)[0]
         seen = np.minimum(panel.counts, RECENT)[:, None]
-        alone = pooling.normalised(logs / (1 + seen / settings.trust))
+        alone = pooling.normalised(scored.log_likelihood / (1 + seen / settings.trust))
         weights, prior = np.empty_like(alone), np.full(counts.CANDIDATES, 1 / counts.CANDIDATES)
         for members in groups(pools[placement.rows]):
             weights[members] = pooling.pooled(alone[members], prior, settings.pooling)
         models = take(stock, bank.resampled(weights[..., None], counts.KEPT))
-        end = swept(counts.first_state(sizes), models, sizes, *inputs, 0 * starts, panel.lengths)
-        errors = np.nan_to_num((panel.values - end.means) / np.sqrt(end.variances))
+        end, means, variances = swept(
+            counts.first_state(sizes), models, sizes, *inputs, 0 * starts, panel.lengths
+        )
+        errors = np.nan_to_num((panel.values - means) / np.sqrt(variances))
         latest = dependence.latest(errors, panel.lengths)
         return Counted(
             placement, seasons, sizes, models, end.state, refinement.effective_sizes(alone), latest
@@ -134,9 +134,7 @@ class Counted(Engine):
         place, panel = self.placement, self.placement.panel
         exposure = self.seasons.at(self.rows, place.firsts, panel.values.shape[1])
         model = counts.first_state(self.sizes), self.models, self.sizes
-        return swept(
-            *model, panel.values, exposure, 0 * panel.lengths, panel.lengths
-        ).means, exposure
+        return swept(*model, panel.values, exposure, 0 * panel.lengths, panel.lengths)[1], exposure
 
 
 def swept(
@@ -147,30 +145,27 @@ def swept(
     exposure: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
-) -> counts.Swept:
-    """Filter each row from its start up to its stop. Its predictions are in rows like `y`'s."""
+) -> tuple[counts.Progress, np.ndarray, np.ndarray]:
+    """Filter each row from its start up to its stop. Means and variances are in rows like `y`'s."""
     parts = []
     chunks = list(batches(np.arange(len(y)), min(power_of_two(len(y)), SERIES_AT_ONCE)))
     for rows, real in track(chunks, "Filtering counts"):
-        shape, total = (len(rows), models.step.shape[1]), 0.0
-        now, model, own = _single(take((state, models, sizes), rows))
-        now, outputs = (
-            State(*(np.broadcast_to(leaf, shape) for leaf in now)),
-            np.ones((2, len(rows), y.shape[1])),
-        )
-        for first in range(starts[rows].min(), stops[rows].max(), STEPS_AT_ONCE):
-            steps = first + np.arange(STEPS_AT_ONCE)
-            live = (steps >= starts[rows, None]) & (steps < stops[rows, None])
-            cells = rows[:, None], np.minimum(steps, y.shape[1] - 1)
-            found = counts.sweep(
-                now, model, own, *_single((np.where(live, y[cells], np.nan), exposure[cells])), live
+        zeros = np.zeros((len(rows), models.step.shape[1]), np.float32)
+        first, model, own = _single(take((state, models, sizes), rows))
+        first = State(*(leaf + zeros for leaf in first))
+        now, outputs = counts.Progress(first, zeros), np.ones((2, len(rows), y.shape[1]))
+        for begin in range(starts[rows].min(), stops[rows].max(), STEPS_AT_ONCE):
+            steps = begin + np.arange(STEPS_AT_ONCE)
+            since, cells = (
+                steps - starts[rows, None],
+                (rows[:, None], np.minimum(steps, y.shape[1] - 1)),
             )
-            now, total = found.state, total + np.asarray(found.log_likelihood, float)
-            outputs[..., first : steps[-1] + 1] = np.swapaxes(found[2:], 1, 2)[
-                ..., : y.shape[1] - first
-            ]
+            live = (since >= 0) & (steps < stops[rows, None])
+            data = _single((np.where(live, y[cells], np.nan), exposure[cells]))
+            now, found = counts.sweep(now, model, own, *data, live)
+            outputs[..., begin : steps[-1] + 1] = np.asarray(found)[..., : y.shape[1] - begin]
         now = jax.tree.map(lambda leaf: np.asarray(leaf, float), now)
-        parts.append(take(counts.Swept(now, total + np.zeros(shape), *outputs), slice(real)))
+        parts.append(take((now, outputs[0], outputs[1]), slice(real)))
     return concatenate(parts)
 
 

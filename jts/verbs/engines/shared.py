@@ -28,7 +28,7 @@ from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Placement, 
 from jts.verbs.engines.sampled import Sampled
 
 # Numbers in the paths of one batch of series, and in those of a shared term that are kept for all.
-BATCH, KEPT = 2**22, 2**25
+BATCH, KEPT = 2**20, 2**25
 PARAMETER_DRAWS = 1024
 
 
@@ -91,7 +91,7 @@ class Swept(Engine):
             futures(term, groups) if 0 < len(groups) * horizon * draws <= KEPT else None
             for term, groups in zip(self.state.terms, needed, strict=True)
         ]
-        size = max(BATCH // (horizon * draws), 1)
+        size, seed = min(max(BATCH // (horizon * draws), 1), len(self.rows)), request.seed
         for start in track(range(0, len(members), size), "Drawing paths"):
             batch = members[start : start + size]
             signal = np.zeros((len(batch), horizon, draws))
@@ -102,13 +102,17 @@ class Swept(Engine):
                     signal, groups.searchsorted(term.members[batch]), strict=True
                 ):
                     own += paths[place]
-            for own, member in zip(signal, batch, strict=True):
-                scores = self._scores(self.state.beliefs, member, request.seed, draws)
-                law = jax.tree.map(
-                    lambda leaf: np.asarray(leaf).T,
-                    sweeps.observation(scores, self.common, density),
+            scores = np.concatenate(
+                [self._scores(self.state.beliefs, m, seed, draws) for m in batch]
+            )
+            laws = jax.device_get(
+                sweeps.observation(
+                    np.resize(scores, (size * draws, scores.shape[1])), self.common, density
                 )
-                rng = np.random.default_rng([*request.seed, *self.placement.streams[member]])
+            )
+            for place, (own, member) in enumerate(zip(signal, batch, strict=True)):
+                law = take(laws, (slice(place * draws, (place + 1) * draws), 0))
+                rng = np.random.default_rng([*seed, *self.placement.streams[member]])
                 if isinstance(law, Observation):
                     own[:] = law.draw(rng, own)
                 else:
