@@ -27,7 +27,9 @@ def run(config: Config, results: Results) -> None:
         train, test = (jts.read(task / f"{part}.parquet") for part in ("train", "test"))
         for repeat in range(config.repeats):
             size = len(train.names)
-            cut = np.random.default_rng([config.seed, repeat]).permutation(size) < config.share * size
+            cut = (
+                np.random.default_rng([config.seed, repeat]).permutation(size) < config.share * size
+            )
             early = np.arange(len(train)) < len(train) - config.kept
             series = train.with_values(np.where(cut[:, None] & early, np.nan, train.values))
             row = {"task": task.name}
@@ -37,4 +39,6 @@ def run(config: Config, results: Results) -> None:
                 losses = 2 * errors * (DECILES[:, None, None] - (errors < 0))
                 row[name] = losses.mean() / test.values[cut].mean()
             rows.append(row)
-    results.table("losses", pd.DataFrame(rows).groupby("task").mean().eval("ratio = pooled / alone"))
+    results.table(
+        "losses", pd.DataFrame(rows).groupby("task").mean().eval("ratio = pooled / alone")
+    )

@@ -76,7 +76,7 @@ def with_numpyro_forecast(values, horizon):
     import jax.numpy as jnp
     import numpyro
     import numpyro.distributions as dist
-    from numpyro.infer import SVI, Trace_ELBO, autoguide, reparam
+    from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value, reparam
     from numpyro_forecast import Horizon, draw_posterior, forecast, innovations, predict
 
     origins, destinations, steps = values.shape
@@ -100,8 +100,19 @@ def with_numpyro_forecast(values, horizon):
 
     def run():
         data, clock = jnp.asarray(values).swapaxes(1, 2), jnp.zeros((steps + horizon, 0))
-        keys, guide = jax.random.split(jax.random.key(1), 3), autoguide.AutoNormal(model)
-        svi = SVI(model, guide, numpyro.optim.Adam(0.1), Trace_ELBO())
+        noises = {
+            "origin noise": jnp.full((origins, 1, 1), 0.5),
+            "destination noise": jnp.full(destinations, 0.5),
+        }
+        zeros = {
+            "origin season": (origins, WEEK, 1),
+            "destination season": (WEEK, destinations),
+            "pair": (origins, 1, destinations),
+        }
+        start = {"scale": 1e-6} | noises | {name: jnp.zeros(shape) for name, shape in zeros.items()}
+        guide = autoguide.AutoNormal(model, init_loc_fn=init_to_value(values=start))
+        keys = jax.random.split(jax.random.key(1), 3)
+        svi = SVI(model, guide, numpyro.optim.Adam(0.03), Trace_ELBO())
         fit = svi.run(keys[0], 501, clock[:steps], data, progress_bar=False)
         posterior = draw_posterior(keys[1], guide, fit.params, num_samples=DRAWS)
         return np.asarray(forecast(keys[2], model, posterior, data, clock)).swapaxes(2, 3)

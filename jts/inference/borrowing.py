@@ -15,7 +15,7 @@ from scipy import sparse
 
 # A season that is no whole number of steps, such as a year of days, has this many places.
 COARSE = 26
-LEAST_EFFECT = 0.02
+LEAST_EFFECT, GRADIENT_STEPS = 0.02, 30
 # Rows that are worked on at once hold about this many values.
 AT_ONCE = 2**20
 
@@ -88,8 +88,11 @@ def factors(
         excess = _ratio((actual - exposure).sum(axis=1), exposure.sum(axis=1))
         spread = _spread(excess, precision)
         if members is None:
-            spread = _spread(excess[counted], precision[counted])
-            effect = counted[:, None] * excess * _ratio(spread * precision, 1 + spread * precision)
+            effect = np.zeros_like(excess)
+            weights = _ratio(both, noise + 4 * spread * both)[counted]
+            effect[counted] = _smoothed(
+                excess[counted], precision[counted], halves[counted], weights
+            )
         else:
             weights = precision / (1 + spread * precision)
             adding = sparse.csr_array((np.ones(len(members)), (members, np.arange(len(members)))))
@@ -99,6 +102,35 @@ def factors(
             effect = (mean * _ratio(between * mass, 1 + between * mass))[members]
         found *= np.maximum(1 + effect, LEAST_EFFECT)
     return found / found.mean(axis=1, keepdims=True)
+
+
+def _smoothed(
+    excess: Float[np.ndarray, "n places"],
+    precision: np.ndarray,
+    halves: Float[np.ndarray, "n 2 places"],
+    weights: np.ndarray,
+) -> np.ndarray:
+    """Each series' own effect. Sparse counts hide their noise, but what odd and even cycles agree
+    on is real; and that shows too how places go together, such as neighbours and like hours."""
+    size, spectra = excess.shape[1], np.fft.rfft(halves * weights[:, None])
+    power = np.sum(spectra[:, 0] * spectra[:, 1].conj(), axis=0).real
+    power = np.maximum(_ratio(power, np.sum(weights**2)), 0)
+    found = np.zeros_like(excess)
+
+    # Conjugate gradients on the effects in units of their prior, whose covariance is circulant.
+    def rooted(x: np.ndarray) -> np.ndarray:
+        return np.fft.irfft(np.fft.rfft(x) * power**0.5, size)
+
+    direction = residual = rooted(precision * excess)
+    for _ in range(GRADIENT_STEPS):
+        image = direction + rooted(precision * rooted(direction))
+        squares = np.sum(residual**2, axis=1, keepdims=True)
+        length = _ratio(squares, np.sum(direction * image, axis=1, keepdims=True))
+        found, residual = found + length * direction, residual - length * image
+        direction = (
+            residual + _ratio(np.sum(residual**2, axis=1, keepdims=True), squares) * direction
+        )
+    return rooted(found)
 
 
 def _spread(excess: np.ndarray, precision: np.ndarray) -> float:

@@ -59,7 +59,7 @@ def candidates(length: float) -> Candidate:
         swing=between(0.05, 1.0, u[1]),
         memory=1 - between(0.005, 0.7, u[2]),
         lumpiness=1.3 * u[3],
-        dispersion=between(0.002, 0.5, u[4]),
+        dispersion=between(0.003, 1.0, u[4]),
         growth=np.exp(ndtri(u[5]) * 4.2 / length**1.5),
     )
 

@@ -313,7 +313,7 @@ def _filter(
 def _tails(
     scores: Any, factors: Any, slope: Any, curvature: Any, data: Data, density: Density, number: int
 ) -> tuple[Array, Array]:
-    """How well each group's tails suit its shocks, one at a time; and the factor for each of SQUARES."""
+    """How well each group's tails suit its shocks, and the factor for each of SQUARES."""
 
     skip = -(-factors.size // TAIL_SHOCKS) | 1
 
