@@ -33,7 +33,7 @@ class Config(configs.Config):
 def run(config: Config, results: Results) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     train, test = (jts.read(config.task / f"{part}.parquet") for part in ("train", "test"))
-    traffic = pd.Series(train.values.sum(axis=1)).groupby(train.keys["destination"]).sum()
+    traffic = pd.Series(np.log1p(train.values).sum(axis=1)).groupby(train.keys["destination"]).sum()
     if config.busiest_only:
         train, test = (part.select(destination=traffic.idxmax()) for part in (train, test))
     horizon, actual = len(test), np.log1p(test.values)

@@ -1,0 +1,151 @@
+"""Shared models against dense Gaussians and NUTS."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jts
+from jts import blocks as b
+from jts.inference.density import Data, Density
+from jts.inference.shared import joint
+from jts.inference.shared.groups import Groups
+from jts.kernels.precision import eagerly
+
+pytestmark = pytest.mark.usefixtures("released")
+KEYS = pd.DataFrame([(o, d) for o in "abc" for d in "xy"], columns=["o", "d"])
+O, D = (pd.factorize(KEYS[name])[0] for name in KEYS)  # noqa: E741
+
+
+def panel(values, keys=KEYS):
+    frame = keys.join(pd.DataFrame(values)).melt(list(keys), var_name="time", value_name="y")
+    return jts.TimeSeries.from_frame(frame.astype({"time": int}), keys=list(keys))
+
+
+def simulated(steps, seed=0):
+    rng = np.random.default_rng(seed)
+    season, walk = 2 * rng.normal(size=(3, 4)), np.cumsum(0.4 * rng.normal(size=(2, steps)), axis=1)
+    signal = season[O][:, np.arange(steps) % 4] + walk[D] + 2 * rng.normal(size=(6, 1))
+    return signal + 0.6 * rng.normal(size=signal.shape)
+
+
+def test_forecasts_with_known_scales_match_a_dense_gaussian():
+    y, t = simulated(20), np.arange(23)
+    y[0, :17] = y[3, 5] = np.nan
+    model = (
+        "DiscreteSeasonal(4, 2, by='o') + RandomWalk(0, 0.4, 0, by='d')"
+        " + Intercept(Normal(0, 2)) + Noise(0.6)"
+    )
+    season = 4 * (((t[:, None] - t) % 4 == 0) - 1 / 4)
+    covariance = np.kron(O[:, None] == O, season) + np.kron(np.eye(6), 4 + 0.36 * np.eye(23))
+    covariance += np.kron(D[:, None] == D, 0.16 * np.minimum.outer(t, t))
+    seen, last = np.pad(~np.isnan(y), [(0, 0), (0, 3)]).ravel(), np.tile(t == 22, 6)
+    gain = np.linalg.solve(covariance[seen][:, seen], covariance[seen][:, last]).T
+    spread = covariance[last][:, last] - gain @ covariance[seen][:, last]
+
+    fit = jts.fit(panel(y), model, method=jts.Conjugate(2000, 1e-3), allow_negative=True)
+    forecast = jts.forecast(fit, 3, draws=20_000)
+    np.testing.assert_allclose(forecast.mean[:, 2], gain @ y[~np.isnan(y)], atol=0.04)
+    np.testing.assert_allclose(np.cov(forecast.draws[..., 2].T), spread, atol=0.09)
+    np.testing.assert_allclose(
+        forecast.sum(d="x").draws[:, 0], forecast.draws[:, D == 0].sum(axis=1)
+    )
+
+
+def test_the_fast_path_agrees_with_nuts():
+    series = panel(simulated(16))
+    model = "DiscreteSeasonal(4, by='o') + RandomWalk(scale=Shared(), by='d') + Intercept()"
+    fast = jts.fit(series, model)
+    slow = jts.fit(series, model, method=jts.NUTS(chains=2, warmup=200, draws=300, depth=6))
+    assert fast.diagnostics().method[0] == "conjugate" and set(fast.status) == {"ok"}
+    ours, theirs = (fit.parameters() for fit in (fast, slow))
+    assert (abs(ours["q0.5"] - theirs["q0.5"]) < 0.6 * theirs["sd"]).all()
+    np.testing.assert_allclose(
+        *(jts.forecast(fit, 2).quantiles() for fit in (fast, slow)), atol=0.35
+    )
+
+
+def test_pooled_scores_keep_their_prior_and_subsampling_is_unbiased():
+    with eagerly():
+        density = Density.of(b.parse("Intercept(0) + Noise(Pooled(LogUniform(0.5, 2), by='o'))"))
+        places, _, size = joint.Places.of(density, Groups(KEYS), 5)
+        u = np.random.default_rng(0).normal(size=(20_000, size))
+        z = jax.vmap(lambda u: jax.vmap(lambda own: own.scores(u, 5))(places))(u)[..., 0]
+        expected = 0.5 * (O[:, None] == O) + 0.5 * np.eye(6)
+        np.testing.assert_allclose(np.cov(z.T), expected, atol=0.04)
+
+        inputs = density, jax.numpy.asarray(simulated(5)), Data(None, np.arange(5.0), *np.ones(6))
+        places, keys = jax.device_put(places), jax.random.split(jax.random.key(0), 4000)
+        some = jax.jit(
+            jax.vmap(lambda key: joint.log_likelihood(u[0] + 0 * z[0, 0], key, *inputs, places, 2))
+        )
+        whole = joint.log_likelihood(jax.numpy.asarray(u[0]), None, *inputs, places)
+        assert some(keys).mean() == pytest.approx(whole, rel=0.02)
+
+
+def test_the_amount_of_pooling_is_learned():
+    rng, keys = np.random.default_rng(0), pd.DataFrame({"shop": [f"s{i:02}" for i in range(40)]})
+    for spread in (0.05, 1.5):
+        seasons = 3 * np.array([1, -1, 1, -1]) + spread * rng.normal(size=(40, 4))
+        y = seasons[:, np.arange(24) % 4] + 0.5 * rng.normal(size=(40, 24))
+        fit = jts.fit(panel(y, keys), "Pooled(DiscreteSeasonal(4)) + Intercept() + Noise(Shared())")
+        found = fit.parameters().groupby("parameter")["q0.5"].first()
+        assert found["DiscreteSeasonal2.scale"] == pytest.approx(spread, abs=0.05 + 0.15 * spread)
+        assert found["Noise.scale"] == pytest.approx(0.5, rel=0.08)
+
+
+def test_heavy_steps_take_a_jump_at_once():
+    y = 5.0 * (np.arange(60) >= 30) + np.random.default_rng(0).normal(size=(6, 60)) * 0.5
+    fit = jts.fit(panel(y), "RandomWalk(loc=Stable(), scale=0, by=())")
+    level = fit.fitted().values[0]
+    assert level[30] - level[29] > 4.3 and level[35:].std() < 0.1
+
+
+def test_counts_find_their_rates_and_add_up_a_hierarchy():
+    rates = np.outer(np.arange(1, 7), np.resize([1, 4, 2, 0.5], 200))
+    y = np.random.default_rng(0).negative_binomial(5, 5 / (5 + rates))
+    model = "NegativeBinomial(DiscreteSeasonal(4, by=()) + Intercept(), Shared())"
+    fit = jts.fit(panel(y), model, hierarchy="o/d")
+    draws = jts.forecast(fit, 4).draws
+    assert fit.parameters().query("parameter.str.endswith('dispersion')")["q0.5"].iloc[
+        0
+    ] == pytest.approx(0.2, abs=0.04)
+    np.testing.assert_allclose(draws[:, -6:].mean(axis=0), rates[:, :4], rtol=0.2)
+    assert (draws % 1 == 0).all() and (draws[:, 0] == draws[:, -6:].sum(axis=1)).all()
+
+
+def test_unsettled_sweeps_say_so():
+    fit = jts.fit(panel(simulated(16)), "DiscreteSeasonal(4, by='o')", method=jts.Conjugate(1))
+    assert set(fit.status) == {"unconverged"}
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "message"),
+    [
+        ("AR1(by='city')", None, "shares by city"),
+        ("AR1(scale=Shared(by='d'), by='o')", None, "cut across"),
+        ("AR1(by='o')", "bank", "ties them together"),
+        ("AR1(by='o') + StudentT()", "conjugate", "Gaussian Noise"),
+        ("AR1()", "conjugate", "shares nothing"),
+        ("AR1(by=3)", None, "names of key columns"),
+    ],
+)
+def test_bad_sharing_is_named(model, method, message):
+    with pytest.raises(jts.InputError, match=message):
+        jts.fit(panel(simulated(8)), model, method=method)
+
+
+def test_sharing_prints_as_it_is_written():
+    text = (
+        "Pooled(Seasonal(12), by='a') + RandomWalk(scale=Pooled(Uniform(0, 1)), by=('a', 'b'))"
+        " + AR1(by=()) + Noise(scale=Shared(by='a') + Shared())"
+    )
+    assert repr(b.parse(text)) == text
+
+
+def test_crps_matches_the_double_sum():
+    rng = np.random.default_rng(0)
+    draws, y = rng.normal(size=(30, 4, 2)), rng.normal(size=(4, 2))
+    expected = abs(draws - y).mean(axis=0) - abs(draws[:, None] - draws).mean(axis=(0, 1)) / 2
+    np.testing.assert_allclose(jts.crps(draws, y), expected)
+    np.testing.assert_allclose(jax.jit(jts.crps)(draws, y), expected, atol=1e-5)
