@@ -5,14 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jts import blocks, conjugate, kalman, likelihoods, nested, running, sequential, synthetic
+    from jts.blocks.effects import Effect
     from jts.edges.plots import plot
     from jts.edges.reading import read
+    from jts.edges.saving import load, save
     from jts.edges.writing import write
     from jts.errors import InputError
     from jts.hierarchy.nodes import Hierarchy
     from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
     from jts.kernels.scores import crps
     from jts.series.calendar import Step
+    from jts.series.holidays import Holidays
     from jts.series.timeseries import TimeSeries
     from jts.verbs.backtest import Backtest, backtest
     from jts.verbs.compare import Comparison, compare
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from jts.verbs.reconcile import Reconciled, reconcile
     from jts.verbs.search import search
     from jts.verbs.simulate import Simulation, numpyro_model, simulate
+    from jts.verbs.update import update
 
 __version__ = "0.1.0"
 
@@ -32,9 +36,11 @@ _HOMES = {
     "Comparison": "jts.verbs.compare:Comparison",
     "Conjugate": "jts.inference.settings:Conjugate",
     "Decomposition": "jts.verbs.decompose:Decomposition",
+    "Effect": "jts.blocks.effects:Effect",
     "Fit": "jts.verbs.fit:Fit",
     "Forecast": "jts.verbs.forecast:Forecast",
     "Hierarchy": "jts.hierarchy.nodes:Hierarchy",
+    "Holidays": "jts.series.holidays:Holidays",
     "InputError": "jts.errors:InputError",
     "Metropolis": "jts.inference.settings:Metropolis",
     "NUTS": "jts.inference.settings:NUTS",
@@ -54,16 +60,19 @@ _HOMES = {
     "forecast": "jts.verbs.forecast:forecast",
     "kalman": "jts.kalman",
     "likelihoods": "jts.likelihoods",
+    "load": "jts.edges.saving:load",
     "nested": "jts.nested",
     "numpyro_model": "jts.verbs.simulate:numpyro_model",
     "plot": "jts.edges.plots:plot",
     "read": "jts.edges.reading:read",
     "reconcile": "jts.verbs.reconcile:reconcile",
     "running": "jts.running",
+    "save": "jts.edges.saving:save",
     "search": "jts.verbs.search:search",
     "sequential": "jts.sequential",
     "simulate": "jts.verbs.simulate:simulate",
     "synthetic": "jts.synthetic",
+    "update": "jts.verbs.update:update",
     "write": "jts.edges.writing:write",
 }
 
@@ -74,9 +83,11 @@ __all__ = [
     "Comparison",
     "Conjugate",
     "Decomposition",
+    "Effect",
     "Fit",
     "Forecast",
     "Hierarchy",
+    "Holidays",
     "InputError",
     "Metropolis",
     "Reconciled",
@@ -95,16 +106,19 @@ __all__ = [
     "forecast",
     "kalman",
     "likelihoods",
+    "load",
     "nested",
     "numpyro_model",
     "plot",
     "read",
     "reconcile",
     "running",
+    "save",
     "search",
     "sequential",
     "simulate",
     "synthetic",
+    "update",
     "write",
 ]
 

@@ -173,7 +173,7 @@ class _Binder:
             self.absolute |= not (relative or _is_zero(value))
         unit = units.scale if relative else 1.0
         if role is Role.SCALE:
-            return self.number(value, name, unit)
+            return self.number(value, name, unit, unsigned=True)
         # NumPyro's Normal is integrated out like ours.
         gaussian = isinstance(value, Normal) or type(value).__name__ == "Normal"
         loc, scale = (value.loc, value.scale) if gaussian else (value, 0.0)
@@ -189,7 +189,7 @@ class _Binder:
             self.relative |= units.of_data
         return OpenLevel(*map(_array, level))
 
-    def number(self, value: Parameter, name: str, unit: Any = 1.0) -> Any:
+    def number(self, value: Parameter, name: str, unit: Any = 1.0, unsigned: bool = False) -> Any:
         self.owners[name] = Owner(self.by)
         if isinstance(value, Keyed):
             self.owners[name] = (
@@ -206,7 +206,8 @@ class _Binder:
             hasattr(part, "icdf") for part in vars(value).values()
         ):
             raise InputError(f"In {name}, {value} may hold a prior only as a level or a slope.")
-        self.values[name] = _array(self.sample(name, value) * unit)
+        drawn = self.sample(name, value)
+        self.values[name] = _array((abs(drawn) if unsigned else drawn) * unit)
         return self.values[name]
 
 

@@ -68,6 +68,7 @@ class Unrolling:
     starts: Float[Array, " m"] | None = None
     shocks: Float[Array, "width steps"] | None = None
     demands: tuple[Demand, ...] | None = None
+    columns: Float[Array, "steps r"] | None = None
     found: list[Demand] = dataclasses.field(default_factory=list)
     moving: dict[str, Array] = dataclasses.field(default_factory=dict)
     by: By | None = None  # of the nearest shared block around
@@ -100,7 +101,7 @@ class Unrolling:
         unrolled = tuple(
             self.block(part, guide if isinstance(part, exp) else None) for part in terms(model)
         )
-        return _linear(unrolled, self.clock)
+        return _linear(unrolled, self.clock, self.columns)
 
     def observed(self, model: Observation, y: Array | None) -> tuple[Observation, Path]:
         """The distribution with its own parameters' paths, and the signal that it takes."""
@@ -195,7 +196,7 @@ def lowered(parts: tuple[Block, ...], step: Any = 0) -> list[Component]:
     return [part.lower() for part in now]
 
 
-def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
+def _linear(parts: tuple[Block, ...], clock: Array, columns: Array | None) -> Linear:
     shapes = {np.shape(leaf) for leaf in jax.tree.leaves(parts)} - {()}
     if shapes - {clock.shape}:
         raise InputError("A parameter is one number, or a path with a value for each step.")
@@ -214,8 +215,10 @@ def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
         moves = jax.tree.map(lambda part: jnp.roll(part, -1, axis=0), moves)
     first = component.add(signals := lowered(parts))
     dynamic = jnp.broadcast_to(dynamic, (len(clock), len(first.loading)))
-    loading = jnp.concatenate([dynamic, design := component.design(first.waves, clock)], axis=1)
-    sizes = [len(part.loading) for part in signals] + [len(part.waves) for part in signals]
+    design = component.design(first.waves, clock)
+    design = design if columns is None else jnp.concatenate([design, columns], axis=1)
+    loading = jnp.concatenate([dynamic, design], axis=1)
+    sizes = [len(part.loading) for part in signals] + [len(part.amplitude) for part in signals]
     index = np.arange(len(parts))
     owners = index[:, None] == np.repeat(np.tile(index, 2), sizes)
     return Linear(

@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -60,41 +60,56 @@ Method = Literal[
 ]
 
 
-@app.command
-def forecast(
-    data: Path,
-    /,
-    *,
-    horizon: int,
-    reading: Annotated[Reading, Parameter(show=True)] = Reading(),
-    model: str | None = None,
-    method: Literal["bank", "nested", "nuts", "mh", "vi", "conjugate"] | None = None,
-    season: str | None = None,
-    allow_negative: bool = False,
-    hierarchy: str | None = None,
-    reconcile: Method | None = None,
-    ended: str | None = None,
-    per: str | None = None,
-    quantiles: str = "0.1,0.5,0.9",
-    draws: int | None = None,
-    seed: int = 0,
-    out: Path | None = None,
-    plot: Path | None = None,
-    summary: Path | None = None,
-    components: Path | None = None,
-) -> None:
-    """Forecast every series of a table.
-
-    Args:
-        data: A CSV, TSV, Parquet or xlsx file, long or wide.
-        horizon: How many steps to forecast.
+@Parameter(name="*", group="The model")
+@dataclasses.dataclass(frozen=True)
+class Fitting:
+    """
+    Attributes:
         model: Such as "RandomWalk() + Seasonal(12)". By default, the automatic model.
         method: How to fit that model. By default, one that suits it.
         season: Periods in steps, such as 24,168, or none. By default, the calendar's.
+        regressors: Columns that help to explain the values: price,promotion.
+        holidays: A country such as DE or US-CA, or a table with the columns holiday and date.
+        holiday_window: The days before and after each that have effects too: 1,2.
         allow_negative: Let series that were never negative be forecast below zero.
         hierarchy: Forecast these sums too, so that all add up: "state/region * purpose".
         reconcile: How to make them add up. By default, balanced.
         ended: A leaf with no row in this many last steps has ended. Or none.
+    """
+
+    model: str | None = None
+    method: Literal["bank", "nested", "nuts", "mh", "vi", "conjugate"] | None = None
+    season: str | None = None
+    regressors: str | None = None
+    holidays: str | None = None
+    holiday_window: str | None = None
+    allow_negative: bool = False
+    hierarchy: str | None = None
+    reconcile: Method | None = None
+    ended: str | None = None
+
+    @property
+    def options(self) -> dict:
+        days = (
+            None
+            if self.holiday_window is None
+            else _numbers("--holiday-window", self.holiday_window)
+        )
+        window = days and [int(day) if day.is_integer() else day for day in days]
+        parsed = {
+            "season": _periods(self.season),
+            "ended": _ended(self.ended),
+            "holiday_window": window,
+        }
+        return vars(self) | parsed
+
+
+@Parameter(name="*", group="Results")
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """
+    Attributes:
+        future: A table of the regressors' values over the horizon.
         per: Give totals over periods: quarter, say, or a number of steps.
         quantiles: The quantiles to give beside the mean.
         draws: Sample paths for each series. By default, 1024.
@@ -103,23 +118,128 @@ def forecast(
         plot: Draw a fan chart in this .png, .svg or .pdf file.
         summary: Write each series' transform, components and status to this table.
         components: Write the history's decomposition to this table, or draw it in this picture.
+        anomalies: Write the values that stand out to this table.
+        coefficients: Write the effects of the regressors and holidays to this table.
+        save: Keep the fit in this .jts file, for jts update.
     """
-    if ended not in (None, "none") and not str(ended).isdecimal():
-        raise InputError(f"--ended takes a number of steps, or none; not {ended!r}.")
-    fitting = {
-        "model": model,
-        "method": method,
-        "season": _periods(season),
-        "allow_negative": allow_negative,
-        "hierarchy": hierarchy,
-        "reconcile": reconcile,
-        "ended": None if ended is None else () if ended == "none" else int(ended),
-    }
-    levels = _numbers("--quantiles", quantiles)
+
+    future: Path | None = None
+    per: str | None = None
+    quantiles: str = "0.1,0.5,0.9"
+    draws: int | None = None
+    seed: int = 0
+    out: Path | None = None
+    plot: Path | None = None
+    summary: Path | None = None
+    components: Path | None = None
+    anomalies: Path | None = None
+    coefficients: Path | None = None
+    save: Path | None = None
+
+    def asked(self, horizon: int | None) -> Any:
+        levels = _numbers("--quantiles", self.quantiles)
+        from jts.edges.commands import Asked, Outputs
+
+        outputs = Outputs(
+            **{name: path for name, path in vars(self).items() if name in Outputs._fields}
+        )
+        return Asked(horizon, self.future, self.per, levels, self.draws, self.seed, outputs)
+
+
+@app.command
+def forecast(
+    data: Path,
+    /,
+    *,
+    horizon: int,
+    fitting: Annotated[Fitting, Parameter(show=True)] = Fitting(),
+    wanted: Annotated[Wanted, Parameter(show=True)] = Wanted(),
+    reading: Annotated[Reading, Parameter(show=True)] = Reading(),
+) -> None:
+    """Forecast every series of a table.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        horizon: How many steps to forecast.
+    """
+    options, asked = fitting.options, wanted.asked(horizon)
     from jts.edges import commands
 
-    outputs = commands.Outputs(out, plot, summary, components)
-    commands.forecast(data, vars(reading), fitting, horizon, per, levels, draws, seed, outputs)
+    commands.forecast(data, vars(reading), options, asked)
+
+
+@app.command
+def update(
+    fit: Path,
+    data: Path,
+    /,
+    *,
+    horizon: int | None = None,
+    ended: str | None = None,
+    wanted: Annotated[Wanted, Parameter(show=True)] = Wanted(),
+    reading: Annotated[Reading, Parameter(show=True)] = Reading(),
+) -> None:
+    """Take new rows into a saved fit, and forecast from it.
+
+    Args:
+        fit: The file that --save wrote.
+        data: A table of new or revised rows. It is read as the first one was.
+        horizon: How many steps to forecast.
+        ended: A leaf with no row in this many last steps has ended. Or none.
+    """
+    over, asked = _ended(ended), wanted.asked(horizon)
+    from jts.edges import commands
+
+    commands.update(fit, data, vars(reading), over, asked)
+
+
+@app.command
+def backtest(
+    data: Path,
+    /,
+    *,
+    horizon: int,
+    folds: int = 4,
+    spacing: int | None = None,
+    own_ends: bool = False,
+    by: str = "level,step",
+    draws: int | None = None,
+    seed: int = 0,
+    out: Path | None = None,
+    plot: Path | None = None,
+    fitting: Annotated[Fitting, Parameter(show=True)] = Fitting(),
+    reading: Annotated[Reading, Parameter(show=True)] = Reading(),
+) -> None:
+    """Score forecasts from past origins, beside the seasonal naive forecast.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        horizon: How many steps to forecast from each origin.
+        folds: How many origins.
+        spacing: The steps between them. By default, the horizon.
+        own_ends: Count the origins back from each series' own end, and not the table's.
+        by: Group the scores by any of origin, level, step and series; or none.
+        draws: Sample paths for each series. By default, 256.
+        seed: The same seed gives the same result.
+        out: Write the scores to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
+        plot: Draw errors and calibration in this .png, .svg or .pdf file.
+    """
+    groups, options = (
+        [] if by == "none" else [name.strip() for name in by.split(",")],
+        fitting.options,
+    )
+    from jts.edges import commands
+
+    plan = {
+        "horizon": horizon,
+        "folds": folds,
+        "spacing": spacing,
+        "own_ends": own_ends,
+        "draws": draws,
+    }
+    commands.backtest(
+        data, vars(reading), options, groups, seed, commands.Outputs(out, plot), **plan
+    )
 
 
 @app.command
@@ -254,6 +374,12 @@ def run(
     from jts.edges import jobs
 
     jobs.run(config, [*(changes or ()), *more], out)
+
+
+def _ended(ended: str | None) -> int | tuple | None:
+    if ended not in (None, "none") and not str(ended).isdecimal():
+        raise InputError(f"--ended takes a number of steps, or none; not {ended!r}.")
+    return None if ended is None else () if ended == "none" else int(ended)
 
 
 def _periods(season: str | None) -> list[float] | None:

@@ -8,14 +8,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import pandas as pd
 import platformdirs
 
 import jts
-from jts.edges.writing import PLOT_FORMATS, TABLE_FORMATS, require_destination, write_text
-from jts.errors import InputError, require_count
-from jts.hierarchy import formula
+from jts.edges import saving, sources
+from jts.edges.reading import naming, table
+from jts.edges.writing import (
+    FIT_FORMATS,
+    PLOT_FORMATS,
+    TABLE_FORMATS,
+    replacing,
+    require_destination,
+    write_text,
+)
+from jts.errors import InputError, require_choice, require_count
 from jts.reporting import listing, log, printable
+from jts.series import merging
+from jts.verbs.backtest import GROUPINGS
 from jts.verbs.forecast import draws_for
 from jts.verbs.reconcile import reading_options
 from jts.verbs.tables import checked_levels
@@ -28,62 +39,142 @@ class Outputs(NamedTuple):
     plot: Path | None = None
     summary: Path | None = None
     components: Path | None = None
+    anomalies: Path | None = None
+    coefficients: Path | None = None
+    save: Path | None = None
     forecast: Path | None = None
 
     def check(self, *inputs: Path | None) -> None:
         """Refuse a file that could not be written, or would replace another of the job's."""
-        sources = [path for path in inputs if path]
-        taken = {path.resolve() for path in sources}
-        formats = {"plot": PLOT_FORMATS, "components": TABLE_FORMATS + PLOT_FORMATS}
+        given = [path for path in inputs if path]
+        taken = {path.resolve() for path in given}
+        formats = {
+            "plot": PLOT_FORMATS,
+            "components": TABLE_FORMATS + PLOT_FORMATS,
+            "save": FIT_FORMATS,
+        }
         for name, path in self._asdict().items():
             if path is not None:
                 require_destination(path, formats.get(name, TABLE_FORMATS))
-                if path.resolve() in taken or (path.exists() and any(map(path.samefile, sources))):
+                if path.resolve() in taken or (path.exists() and any(map(path.samefile, given))):
                     raise InputError(f"{path} is the input or another output. Choose another name.")
                 taken.add(path.resolve())
 
     def finish(self, frame: pd.DataFrame) -> None:
         if self.out:
             jts.write(frame, self.out)
+        self.announce(frame)
+
+    def announce(self, frame: pd.DataFrame | None) -> None:
         if written := list(filter(None, self)):
             log.info("Wrote %s.", listing(written))
-        if not self.out:
+        if frame is not None and not self.out:
             show(frame)
 
 
-def forecast(
+class Asked(NamedTuple):
+    """What is wanted of a fit."""
+
+    horizon: int | None
+    future: Path | None
+    per: str | None
+    quantiles: list[float]
+    draws: int | None
+    seed: int
+    outputs: Outputs
+
+    def check(self, *inputs: Path | None) -> None:
+        if self.horizon is not None:
+            draws_for(self.horizon, self.draws)
+        elif self.outputs.out or self.outputs.plot or not any(self.outputs):
+            raise InputError("A forecast needs --horizon.")
+        checked_levels(self.quantiles)
+        self.outputs.check(*inputs, self.future)
+        cache_compilation()
+        _key(self.seed)
+
+    def deliver(self, fit: jts.Fit, reading: dict[str, Any], future: Any) -> None:
+        """Everything is worked out before anything is written, so a failure replaces no file."""
+        outputs, key, frame = self.outputs, _key(self.seed), None
+        if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
+            log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
+        if fit.engine:
+            fit.engine.set_aside(odd := np.zeros(fit.series.values.shape, bool))
+            if odd.any():
+                log.info("Set aside as outliers: %s values. See --anomalies.", f"{odd.sum():,}")
+        with contextlib.ExitStack() as stack:
+            drafts = Outputs(*(path and stack.enter_context(replacing(path)) for path in outputs))
+            if self.horizon is not None:
+                result = jts.forecast(fit, self.horizon, key, self.draws, future=future)
+                frame = (result if self.per is None else result.per(self.per)).to_frame(
+                    self.quantiles
+                )
+            if drafts.plot:
+                jts.plot(result, drafts.plot)
+            if drafts.components and drafts.components.suffix.lower() in PLOT_FORMATS:
+                jts.plot(jts.decompose(fit, key), drafts.components)
+            elif drafts.components:
+                jts.write(jts.decompose(fit, key).to_frame(self.quantiles), drafts.components)
+            for path, make in (
+                (drafts.summary, fit.summary),
+                (drafts.anomalies, fit.anomalies),
+                (drafts.coefficients, lambda: fit.coefficients(self.quantiles)),
+                (drafts.out, lambda: frame),
+            ):
+                if path:
+                    jts.write(make(), path)
+            if drafts.save:
+                jts.save(fit, drafts.save, reading=reading)
+        outputs.announce(frame)
+
+
+def forecast(data: Path, reading: dict[str, Any], fitting: dict[str, Any], asked: Asked) -> None:
+    asked.check(data, sources.holiday_file(fitting["holidays"]))
+    series, fitting = sources.history(data, reading, fitting)
+    draws_for(asked.horizon or 1, asked.draws, fitting["hierarchy"])
+    names = [each.labels.value for each in fitting["regressors"]]
+    future = sources.future(asked.future, series, names, reading)
+    asked.deliver(jts.fit(series, **fitting, key=_key(asked.seed)), reading, future)
+
+
+def update(saved: Path, data: Path, reading: dict[str, Any], ended: Any, asked: Asked) -> None:
+    asked.check(saved, data)
+    fit, remembered = saving.opened(saved)
+    assert fit.recipe
+    reading = remembered | {"sheet": None} | {n: v for n, v in reading.items() if v is not None}
+    series, inputs = fit.recipe.series, fit.recipe.inputs
+    names = inputs.names[: len(inputs.regressors)] if inputs else []
+    options: Any = {name: choice for name, choice in reading.items() if name != "sheet"}
+    with naming(data):
+        rows = table(data, reading["sheet"], list(series.labels.columns))
+        regressors = sources.regressors(series, rows, names, options) if names else None
+        rows = rows.with_frame(rows.frame.drop(columns=names, errors="ignore"))
+        new = merging.read_like(series, rows, options)
+    future = sources.future(asked.future, series, names, options)
+    absent = reading.get("absent") or "missing"
+    asked.deliver(
+        jts.update(fit, new, regressors=regressors, ended=ended, absent=absent), reading, future
+    )
+
+
+def backtest(
     data: Path,
     reading: dict[str, Any],
     fitting: dict[str, Any],
-    horizon: int,
-    per: str | None,
-    quantiles: list[float],
-    draws: int | None,
+    by: list[str],
     seed: int,
     outputs: Outputs,
+    **options: Any,
 ) -> None:
-    draws_for(horizon, draws)
-    checked_levels(quantiles)
-    outputs.check(data)
+    for name in by:
+        require_choice("--by", name, GROUPINGS)
+    outputs.check(data, sources.holiday_file(fitting["holidays"]))
     cache_compilation()
-    key = _key(seed)
-
-    series, fitting = inputs(data, reading, fitting)
-    draws_for(horizon, draws, fitting["hierarchy"])
-    fit = jts.fit(series, **fitting, key=key)
-    if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
-        log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
-    result = jts.forecast(fit, horizon, key, draws)
-    frame = (result if per is None else result.per(per)).to_frame(quantiles)
-    if outputs.components and outputs.components.suffix.lower() in PLOT_FORMATS:
-        jts.plot(jts.decompose(fit, key), outputs.components)
-    elif outputs.components:
-        jts.write(jts.decompose(fit, key).to_frame(quantiles), outputs.components)
-    if outputs.summary:
-        jts.write(fit.summary(), outputs.summary)
+    series, fitting = sources.history(data, reading, fitting)
+    result = jts.backtest(series, key=_key(seed), **options, **fitting)
     if outputs.plot:
         jts.plot(result, outputs.plot)
-    outputs.finish(frame)
+    outputs.finish(result.scores(by).reset_index())
 
 
 def rank(
@@ -115,20 +206,6 @@ def rank(
 def _key(seed: int) -> jax.Array:
     require_count("seed", seed, most=2**31 - 1, least=0)
     return jax.random.key(seed)
-
-
-def inputs(
-    data: Path, reading: dict[str, Any], fitting: dict[str, Any]
-) -> tuple[jts.TimeSeries, dict[str, Any]]:
-    """The series, and `fitting` with its texts parsed. A formula also names the key columns."""
-    if fitting["model"] is not None:
-        fitting = fitting | {"model": jts.blocks.parse(fitting["model"])}
-    if (nesting := fitting["hierarchy"]) is None:
-        return jts.read(data, **reading), fitting
-    if reading["keys"] is None:
-        reading = reading | {"keys": formula.key_columns(nesting)}
-    series = jts.read(data, **reading)
-    return series, fitting | {"hierarchy": jts.Hierarchy.from_keys(series, nesting)}
 
 
 def reconcile(

@@ -24,6 +24,10 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return (info.context or Path()).absolute() / path.expanduser()
 
 
+def country_or_place(text: str, info: ValidationInfo) -> str:
+    return str(_beside_config(Path(text), info)) if Path(text).suffix else text
+
+
 # A relative path starts from the config's folder.
 Place = Annotated[Path, Field(strict=False), AfterValidator(_beside_config)]
 Count = Annotated[int, Field(ge=1)]

@@ -5,13 +5,13 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import jax
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 import jts
-from jts.edges import commands, configs
+from jts.edges import commands, configs, sources
 from jts.edges.configs import Config, Count, Place, Section
 from jts.edges.results import Results, collecting
 from jts.errors import InputError
@@ -29,6 +29,9 @@ class _Fitting(Section):
     model: str | None = None
     method: str | None = None
     season: float | list[float] | None = None
+    regressors: list[str] | None = None
+    holidays: Annotated[str, AfterValidator(configs.country_or_place)] | None = None
+    holiday_window: list[int] | None = None
     allow_negative: bool = False
     hierarchy: str | None = None
     reconcile: Method | None = None
@@ -48,24 +51,31 @@ class _Forecasting(_Fitting, Config):
         if isinstance(self.ended, list):
             fitting["ended"] = [key if isinstance(key, str) else tuple(key) for key in self.ended]
         draws_for(self.horizon, self.draws)
-        return commands.inputs(self.data, dict(vars(self.reading)), fitting)
+        return sources.history(self.data, dict(vars(self.reading)), fitting)
 
 
 class ForecastConfig(_Forecasting):
     quantiles: list[float] = Field(list(QUANTILES))
     per: Count | str | None = None
+    future: Place | None = None
 
 
 class BacktestConfig(_Forecasting):
     folds: Count = 4
     spacing: Count | None = None
+    own_ends: bool = False
 
 
 def forecast(config: ForecastConfig, results: Results) -> None:
     checked_levels(config.quantiles)
     series, fitting = config.inputs()
+    future = sources.future(
+        config.future, series, config.regressors or [], dict(vars(config.reading))
+    )
     fit = jts.fit(series, **fitting, key=jax.random.key(config.seed))
-    result = jts.forecast(fit, config.horizon, jax.random.key(config.seed), config.draws)
+    result = jts.forecast(
+        fit, config.horizon, jax.random.key(config.seed), config.draws, future=future
+    )
     totals = result if config.per is None else result.per(config.per)
     results.table("forecast", totals.to_frame(config.quantiles))
     jts.write(fit.summary(), results.folder / "summary.csv")
@@ -76,6 +86,7 @@ def backtest(config: BacktestConfig, results: Results) -> None:
     series, fitting = config.inputs()
     options: Any = {
         "spacing": config.spacing,
+        "own_ends": config.own_ends,
         "key": jax.random.key(config.seed),
         "draws": config.draws,
     }

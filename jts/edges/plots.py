@@ -193,10 +193,16 @@ def _fan(
 
 
 def _backtest(result: Backtest) -> Figure:
-    """Error beside the seasonal naive forecast's, and coverage, by step."""
+    """By step, error beside the seasonal naive forecast's and coverage; and where values fell."""
     scores = result.scores("step").sort_index()
-    figure = Chart(figsize=(9, 3.6), dpi=110, layout="constrained")
-    errors, coverage = figure.subplots(1, 2)
+    figure = Chart(figsize=(12, 3.6), dpi=110, layout="constrained")
+    errors, coverage, ranks = figure.subplots(1, 3)
+    ranks.hist(
+        result.rows["PIT"], np.linspace(0, 1, 11), density=True, color=FAN, alpha=0.6, rwidth=0.92
+    )
+    ranks.axhline(1, color=INK, linewidth=0.8, linestyle=":")
+    ranks.set(title="Calibration: flat is right", xlabel="the value's quantile in its forecast")
+    ranks.spines[["top", "right"]].set_visible(False)
     errors.plot(scores["MASE"], ".-", color=FAN, label="jts")
     errors.plot(scores["naive MASE"], ".-", color=INK, label="seasonal naive")
     errors.set(title="MASE", ylim=(0, None))

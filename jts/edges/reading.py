@@ -1,8 +1,10 @@
 """Read CSV, TSV, Parquet and xlsx files."""
 
+import contextlib
 import os
 import warnings
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Unpack
 
@@ -13,7 +15,7 @@ from jts.edges import delimited
 from jts.edges.headers import HEAD_ROWS, find_header
 from jts.errors import InputError
 from jts.reporting import listing, log
-from jts.series.table import Options, Table
+from jts.series.table import Names, Options, Table
 from jts.series.timeseries import TimeSeries
 
 MAX_BYTES = 8 * 2**30
@@ -26,22 +28,31 @@ def read(
 
     Each guess and each row left out is logged, to the logger `jts` at the level INFO.
     """
+    with naming(path):
+        return TimeSeries.from_frame(table(path, sheet, options.get("keys")), **options)
+
+
+@contextlib.contextmanager
+def naming(path: str | os.PathLike) -> Iterator[None]:
+    """Errors within it name the file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{Path(path)}: {error}") from None
+
+
+def table(path: str | os.PathLike, sheet: str | None = None, keys: Names = None) -> Table:
     path = Path(path)
     if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GB. Split it.")
-    try:
-        suffix = path.suffix.lower()
-        if suffix in (".parquet", ".pq"):
-            table = _parquet(path)
-        elif suffix in (".xlsx", ".xlsm"):
-            table = _workbook(path, sheet)
-        elif suffix in (".xls", ".ods", ".json", ".zip", ".gz"):
-            raise InputError(f"jts does not read {suffix} files. Save it as CSV, xlsx or Parquet.")
-        else:
-            table = delimited.read(path, options.get("keys"))
-        return TimeSeries.from_frame(table, **options)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"It is larger than the limit of {MAX_BYTES // 2**30} GB. Split it.")
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        return _parquet(path)
+    if suffix in (".xlsx", ".xlsm"):
+        return _workbook(path, sheet)
+    if suffix in (".xls", ".ods", ".json", ".zip", ".gz"):
+        raise InputError(f"jts does not read {suffix} files. Save it as CSV, xlsx or Parquet.")
+    return delimited.read(path, keys)
 
 
 def _parquet(path: Path) -> Table:

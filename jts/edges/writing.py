@@ -16,6 +16,7 @@ from jts.series.timeseries import TimeSeries
 
 TABLE_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
 PLOT_FORMATS = (".png", ".svg", ".pdf")
+FIT_FORMATS = (".jts",)
 EXCEL_ROWS = 2**20 - 1
 
 

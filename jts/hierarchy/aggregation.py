@@ -35,7 +35,7 @@ class Leaves(NamedTuple):
     @staticmethod
     def of(series: TimeSeries, ended: Ended) -> "Leaves":
         series = series if series.is_aligned else series.regular()
-        values, ticks, stops = _on_one_grid(series)
+        values, ticks, stops = on_one_grid(series)
         known = ~np.isnan(values)
         starts = np.where(known.any(axis=1), np.argmax(known, axis=1), len(ticks))
         silences = np.where(starts < len(ticks), len(ticks) - stops, 0)
@@ -71,7 +71,7 @@ def aggregate(
     return TimeSeries.of(rows, labels, leaves.calendar)
 
 
-def _on_one_grid(series: TimeSeries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def on_one_grid(series: TimeSeries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values at every step of the table, those times, and the step after each last row."""
     rows, calendar = series.rows, series.calendar
     if series.is_empty:
@@ -89,7 +89,7 @@ def _on_one_grid(series: TimeSeries) -> tuple[np.ndarray, np.ndarray, np.ndarray
         raise InputError(
             f"{series.labels.describe(owners[np.argmax(off)])} has the time"
             f" {calendar.text(times[np.argmax(off)])}, which falls between the steps from"
-            f" {calendar.text(ticks[0])}. Series that are added up need the same times."
+            f" {calendar.text(ticks[0])}. Series that are added up, or share, need the same times."
         )
     values = np.full((len(filled), steps), np.nan)
     values[owners, places] = entries

@@ -37,6 +37,7 @@ class Hierarchy:
     sums: sparse.csr_array  # the summing matrix, without the leaves' rows
     levels: Int[np.ndarray, " uppers"]  # from 0 at the top; nodes of one level share no leaf
     named: pd.DataFrame | None = None  # the keys of all nodes, if they have any
+    nesting: str | None = None  # the formula that it was made from
 
     @staticmethod
     def from_keys(keys: Any, nesting: str) -> "Hierarchy":
@@ -58,7 +59,7 @@ class Hierarchy:
         found.sort(key=lambda level: (level[0].max(), len(level[1])))
         parts = [frame.loc[_members(groups), kept] for groups, kept in found]
         named = pd.concat([frame[:0], *parts, frame], ignore_index=True)
-        return _of_groups([groups for groups, _ in found], named)
+        return dataclasses.replace(_of_groups([g for g, _ in found], named), nesting=nesting)
 
     @staticmethod
     def from_nodes(keys: pd.DataFrame) -> tuple["Hierarchy", np.ndarray]:

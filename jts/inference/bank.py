@@ -43,16 +43,35 @@ LONG_WORK = 3e11
 
 
 class Posterior(NamedTuple):
-    """Each series' kept candidates, all of equal weight, and where they stand at its end."""
+    """Each series' kept candidates, and where they stand at its end."""
 
     points: Float[np.ndarray, "k dimensions"]
-    candidates: Candidates
+    log_prior: Float[np.ndarray, " k"]
+    votes: dict[int, np.ndarray]  # of each pool; none if only the kept points remain
     choice: Choice
     states: States
     shape: Float[np.ndarray, "n kept"]  # of σ²'s inverse gamma; infinite where σ is known to be 1
     scale: Float[np.ndarray, "n kept"]
+    log_weights: Float[np.ndarray, "n kept"]  # zeros, until rows are appended
     log_evidence: Float[np.ndarray, " n"]
     effective_size: Float[np.ndarray, " n"]  # zero where no candidate can explain the series
+    weighed: Int[np.ndarray, " n"]  # the values that it had when its candidates were chosen
+
+
+def evened(posterior: Posterior) -> Posterior:
+    """With the kept candidates resampled, so that they weigh the same."""
+    if not posterior.log_weights.any():
+        return posterior
+    weights = pooling.normalised(posterior.log_weights)
+    slots = np.arange(len(weights))[:, None], resampled(weights[..., None], weights.shape[1])
+    states = posterior.states
+    return posterior._replace(
+        choice=take(posterior.choice, slots),
+        states=states._replace(means=states.means[slots], shared=states.shared[slots]),
+        shape=posterior.shape[slots],
+        scale=posterior.scale[slots],
+        log_weights=0 * weights,
+    )
 
 
 class _Stock(NamedTuple):
@@ -63,8 +82,17 @@ class _Stock(NamedTuple):
     log_prior: Float[np.ndarray, " k"]
 
 
-def infer(space: Space, panel: Panel, settings: Bank, pools: Int[np.ndarray, " n"]) -> Posterior:
-    """Weigh the candidates for every series of `panel`. Each pool learns its own prior."""
+def infer(
+    space: Space,
+    panel: Panel,
+    settings: Bank,
+    pools: Int[np.ndarray, " n"],
+    earlier: tuple[Posterior, Candidates] | None = None,
+) -> tuple[Posterior, Candidates]:
+    """Weigh the candidates for every series of `panel`. Each pool learns its own prior.
+
+    An `earlier` posterior, of a larger panel, supplies both the candidates and the pools' priors.
+    """
     order = np.random.default_rng(0).permutation(len(panel.values))
     # The pools take turns, so that the small ones have their scouts and voters too.
     order = order[np.argsort(pd.Series(order).groupby(pools[order]).cumcount(), kind="stable")]
@@ -72,14 +100,17 @@ def infer(space: Space, panel: Panel, settings: Bank, pools: Int[np.ndarray, " n
     rest = rest[np.lexsort((panel.ends[rest], panel.patterns[rest]))]
     chunks = [voters, *(rest[start : start + VOTERS] for start in range(0, len(rest), VOTERS))]
     scouts = order[:SCOUTS][pd.factorize(panel.patterns[order[:SCOUTS]])[0] < SCOUTED_PATTERNS]
-    stock, known = _search(space, panel, scouts, settings)
+    if earlier:
+        stock, known = _Stock(earlier[0].points, earlier[1], earlier[0].log_prior), None
+    else:
+        stock, known = _search(space, panel, scouts, settings)
 
     kinds = len(panel.powers)
     log_prior = np.repeat(stock.log_prior, kinds)
     prior = pooling.normalised(log_prior[None])[0] + likelihood.TINY
     picks = np.empty((len(order), settings.kept), np.int64)
     log_evidence, sizes = np.empty((2, len(order)))
-    votes: dict[int, np.ndarray] = {}
+    votes = dict(earlier[0].votes) if earlier else {}
     for rows in track(chunks, "Weighing candidates"):
         table = (
             likelihood.table(space, panel, stock.candidates, rows, settings)
@@ -93,7 +124,7 @@ def infer(space: Space, panel: Panel, settings: Bank, pools: Int[np.ndarray, " n
         sizes[rows] = refinement.effective_sizes(alone.reshape(table.scores.shape).sum(axis=2))
         weights = np.empty_like(alone)
         for members in groups(pools[rows]):
-            if (pool := pools[rows[members[0]]]) in votes:
+            if (pool := int(pools[rows[members[0]]])) in votes:
                 weights[members] = pooling.informed(
                     alone[members], prior, settings.pooling, votes[pool]
                 )
@@ -103,15 +134,18 @@ def infer(space: Space, panel: Panel, settings: Bank, pools: Int[np.ndarray, " n
         picks[rows] = resampled(weights.reshape(table.scores.shape), settings.kept)
 
     transforms, picked = np.divmod(picks, len(stock.points))
-    used, picked = np.unique(picked, return_inverse=True)
-    stock, choice = take(stock, used), Choice(picked, transforms)
+    if known is not None:
+        used, picked = np.unique(picked, return_inverse=True)
+        stock, votes = take(stock, used), {}
+    choice = Choice(picked, transforms)
     recency = panel.recency(settings.memory)
-    states = filtering.states(space, panel, stock.candidates, choice, recency)
+    states, squares = filtering.states(space, panel, stock.candidates, choice, recency)
     steps = np.take_along_axis(panel.borrowed_steps, transforms, axis=1)
     shape, scale = likelihood.scale_prior(steps, stock.candidates.step_variance[picked])
     shape = shape + (recency.sum(axis=1, keepdims=True) / 2 if space.scale_free else np.inf)
-    scale = scale + states.squares / 2
-    return Posterior(*stock[:2], choice, states, shape, scale, log_evidence, sizes)
+    scale = scale + squares / 2
+    each = shape, scale, np.zeros(shape.shape), log_evidence, sizes, panel.counts.copy()
+    return Posterior(stock.points, stock.log_prior, votes, choice, states, *each), stock.candidates
 
 
 def _search(

@@ -16,7 +16,6 @@ from jts.blocks.priors import LogUniform, quantiles
 from jts.blocks.transformed import Transformed
 from jts.errors import InputError
 from jts.inference.batching import batches, concatenate, take
-from jts.inference.panel import Panel
 from jts.kernels import kalman, strided
 from jts.kernels.transforms import POWERS
 
@@ -46,6 +45,7 @@ class Space:
     survey: binding.Survey
     waves: tuple[component.Wave, ...]
     states: int
+    columns: int  # the last states, which are the coefficients of regressors
     open_level: bool
     shared: bool
 
@@ -63,7 +63,7 @@ class Space:
         pinned = any(isinstance(getattr(p, "scale", 0), Block) for p in terms(model) if p.noisy)
         if survey.relative and not (survey.scale_free or pinned or shared):
             priors[OVERALL_SCALE] = None
-        states = len(shape.loading) + len(shape.waves)
+        states = len(shape.loading) + len(shape.amplitude)
         if states > MAX_STATES:
             raise InputError(f"The model has {states} states, and the limit is {MAX_STATES}.")
         open_level = shape.level is not None and not (counts or shared)
@@ -75,6 +75,7 @@ class Space:
             survey,
             shape.waves,
             states,
+            len(shape.amplitude) - len(shape.waves),
             open_level,
             shared,
         )
@@ -87,13 +88,13 @@ class Space:
     def scale_free(self) -> bool:
         return self.survey.scale_free
 
-    def scaled_to(self, panel: Panel) -> "Space":
-        """Give an overall scale that cannot be integrated out a prior that suits `panel`."""
+    def scaled(self, low: float, high: float) -> "Space":
+        """Give an overall scale that cannot be integrated out a prior between these."""
         if OVERALL_SCALE not in self.priors:
             return self
-        lows, highs = panel.scale_ranges
-        prior = LogUniform(float(lows[panel.allowed].min()), float(highs[panel.allowed].max()))
-        return dataclasses.replace(self, priors={**self.priors, OVERALL_SCALE: prior})
+        return dataclasses.replace(
+            self, priors={**self.priors, OVERALL_SCALE: LogUniform(low, high)}
+        )
 
     @property
     def stride(self) -> int:
@@ -121,18 +122,16 @@ class Space:
         ]
         return concatenate(parts)
 
-    def design(self, clock: np.ndarray) -> np.ndarray:
-        return component.design(self.waves, clock)
-
 
 @functools.partial(jax.jit, static_argnames="stride")
 def _lower(models: Block, stride: int) -> Candidates:
     def lower(model: Block) -> Candidates:
         signal = model.lower()
         initial, lifted = signal.initial, strided.lift(signal.dynamics, stride)
-        first, second = component.design(signal.waves, np.arange(2.0))
+        waves = component.design(signal.waves, np.arange(2.0))
+        first, second = np.pad(waves, [(0, 0), (0, len(signal.amplitude) - len(signal.waves))])
         if signal.level is not None:
-            # Series are measured from their first value, where every wave's phase is zero.
+            # Series are measured from their first value, where every phase and column is zero.
             loading = jnp.concatenate([signal.loading, first])
             level = jnp.eye(len(loading))[signal.level]
             initial = kalman.anchor(initial, level, loading, signal.noise)

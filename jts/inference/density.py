@@ -44,6 +44,7 @@ class Data(NamedTuple):
     borrowed: Any  # as in `Panel.borrowed_steps`
     centre: Any = None  # of the levels left open, in a shared model
     spread: Any = None
+    columns: Any = None  # of regressors
 
     @staticmethod
     def of(panel: Panel, kind: int = 0, clock: np.ndarray | None = None) -> "Data":
@@ -80,7 +81,7 @@ class Data(NamedTuple):
     def shared(panel: Panel, clock: np.ndarray | None = None) -> "Data":
         """`common`, repeated for each series."""
         own, (_, common) = Data.of(panel, clock=clock), Data.common(panel)
-        return Data(own.y, own.clock, *(np.full(len(own.y), size) for size in common[2:]))
+        return Data(own.y, own.clock, *(np.full(len(own.y), size) for size in common[2:-1]))
 
 
 class Scores(NamedTuple):
@@ -195,7 +196,7 @@ class Density:
         return binding.bind(self.space.model, sample, units, data.span)
 
     def unrolling(self, scores: Scores, data: Data) -> Unrolling:
-        return Unrolling(data.clock, scores.starts, scores.shocks, self.needs.demands)
+        return Unrolling(data.clock, scores.starts, scores.shocks, self.needs.demands, data.columns)
 
     def log_likelihood(self, z: Float[Array, " dimensions"], data: Data) -> Float[Array, ""]:
         return self.weigh(z, data).log_likelihood

@@ -49,12 +49,10 @@ class States(NamedTuple):
     """
 
     means: Float[np.ndarray, "n kept d"]
-    squares: Float[np.ndarray, "n kept"]  # weighted
     innovations: Float[np.ndarray, "n window"]  # the latest, in no fixed unit; zero where unknown
-    shared: Int[np.ndarray, "n kept"]  # rows of the three tables below
+    shared: Int[np.ndarray, "n kept"]  # rows of the two tables below
     covariances: Float[np.ndarray, "g d d"]
     candidates: Int[np.ndarray, " g"]
-    series: Int[np.ndarray, " g"]  # one of those that share the row
 
 
 class Timeline(NamedTuple):
@@ -104,8 +102,8 @@ def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums
 
 def states(
     space: Space, panel: Panel, bank: Candidates, choice: Choice, weights: np.ndarray
-) -> States:
-    """Filter each series to its last row under its kept candidates.
+) -> tuple[States, Float[np.ndarray, "n kept"]]:
+    """Filter each series to its last row under its kept candidates; and sum their squared errors.
 
     `weights` (n × steps) weigh the squared innovations, from which the overall scale is learned.
     """
@@ -127,17 +125,18 @@ def states(
         kept, first, table_row = np.unique(call.candidates, return_index=True, return_inverse=True)
         shared[where] = table_size + table_row[item]
         table_size += len(kept)
-        tables.append((call.swept["covariance"][first], kept, np.full(len(kept), call.series)))
-    return States(means, squares, innovations, shared, *concatenate(tables))
+        tables.append((call.swept["covariance"][first], kept))
+    return States(means, innovations, shared, *concatenate(tables)), squares
 
 
 def predictions(
     space: Space, panel: Panel, bank: Candidates, choice: Choice
-) -> Iterator[tuple[tuple[np.ndarray, np.ndarray], np.ndarray]]:
-    """Batches of (series, slots), each with its transformed one-step predictions."""
+) -> Iterator[tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]]:
+    """Batches of (series, slots), with transformed one-step predictions and their sds over σ."""
     width = panel.values.shape[1]
-    for call in _calls(space, panel, bank, choice, panel.observed, ("predictions",)):
-        yield call.where, call.swept["predictions"][call.item, :width, call.column]
+    for call in _calls(space, panel, bank, choice, panel.observed, ("predictions", "near")):
+        scales = np.exp(call.swept["near"].log_scales[call.item, :width])
+        yield call.where, call.swept["predictions"][call.item, :width, call.column], scales
 
 
 class _Call(NamedTuple):
@@ -147,7 +146,6 @@ class _Call(NamedTuple):
     item: np.ndarray  # ...and where each lies in `swept`
     column: np.ndarray
     candidates: np.ndarray
-    series: int
     swept: dict[str, Any]
 
 
@@ -190,7 +188,6 @@ def _calls(
                 item[pair] % size,
                 column[pair],
                 candidates,
-                rows[0],
                 jax.device_get(swept),
             )
 
@@ -199,13 +196,18 @@ def _timelines(space: Space, panel: Panel) -> Callable[[int, int], Timeline]:
     steps = panel.padded_steps(space.stride)
 
     @functools.lru_cache(maxsize=1)
-    def design(phase: int) -> np.ndarray:
-        return space.design(np.resize(panel.clock[phase:] - panel.clock[phase], steps))
+    def design(row: int) -> np.ndarray:
+        return panel.design(space.waves, row, steps)
 
     def timeline(row: int, length: int) -> Timeline:
         observed = panel.scored(np.array([row]), steps)[0]
         strides = -(-int(length) // space.stride)
-        return Timeline(design(panel.phases[row]), observed, int(length), strides)
+        return Timeline(
+            design(row if panel.columns else np.argmax(panel.phases == panel.phases[row])),
+            observed,
+            int(length),
+            strides,
+        )
 
     return timeline
 

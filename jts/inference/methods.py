@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from jts.blocks.base import Landscape
+from jts.blocks.base import Landscape, everything
+from jts.blocks.nonlinear import Changepoint
 from jts.errors import InputError, require_choice
 from jts.inference import problems
 from jts.inference.density import Density
 from jts.inference.evidence import Settings as Nested
 from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
 from jts.inference.shared import sweeps
-from jts.reporting import listing
+from jts.reporting import listing, log
 
 Method = Bank | Nested | NUTS | Metropolis | Variational | Conjugate
 METHODS: dict[str, Callable[[], Method]] = {
@@ -62,6 +63,17 @@ def require_suited(density: Density, method: Method, steps: int) -> None:
     """Refuse a method that cannot serve a model, and say why."""
     name, shared = name_of(method), density.space.shared
     most = {"bank": FEW, "mh": FEW, "nested": problems.MAX_DIMENSIONS}.get(name, np.inf)
+    for block in everything(density.space.model):
+        if (
+            isinstance(block, Changepoint)
+            and isinstance(block.at, int | float)
+            and not 0 < block.at < steps
+        ):
+            log.warning(
+                "at=%s is outside the %d steps. It counts steps from the first value.",
+                block.at,
+                steps,
+            )
     if name == "bank" and has_one_bank(density):
         return
     if len(density.space.transforms) > 1:

@@ -2,11 +2,14 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from jts.blocks import component
 from jts.inference.batching import power_of_two
 from jts.kernels import transforms
 
@@ -18,6 +21,33 @@ SHORT = 6
 LONE_STEP = 0.25
 # The borrowed step counts as this many of its own.
 LENT_STEPS = 3
+
+
+class Columns(NamedTuple):
+    """Regressors, measured from their values at each series' first. Series may share theirs."""
+
+    values: Float[np.ndarray, "distinct steps r"]
+    origins: Float[np.ndarray, "distinct r"]
+    scales: Float[np.ndarray, "distinct r"]
+    which: Int[np.ndarray, " n"]
+
+    def of(self, rows: Any, steps: Any = slice(None)) -> np.ndarray:
+        """In units of their scales."""
+        return self.values[self.which[rows], steps] / self.scales[self.which[rows]]
+
+    @property
+    def eventful(self) -> Bool[np.ndarray, "n steps"]:
+        """Where some column jumps, which may explain a value that stands out."""
+        jumps = (abs(np.diff(self.values, axis=1)) > self.scales[:, None] / 2).any(axis=2)
+        jumps = np.pad(jumps, [(0, 0), (2, 2)])
+        return (jumps[:, :-3] | jumps[:, 1:-2] | jumps[:, 2:-1] | jumps[:, 3:])[self.which]
+
+    def scaled_as(self, old: Any, sources: np.ndarray, kept: np.ndarray) -> "Columns":
+        """With the scales that the series `sources` had in `old`, where they are `kept`."""
+        scales = np.where(kept[:, None], old.scales[old.which[sources]], self.scales[self.which])
+        rows, which = np.unique(np.column_stack([self.which, scales]), axis=0, return_inverse=True)
+        own = rows[:, 0].astype(int)
+        return Columns(self.values[own], self.origins[own], rows[:, 1:], which)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,6 +66,12 @@ class Panel:
     from_first: bool  # values are measured from the first, which then is not scored
     standardised: bool
     shift: float | None = None  # added before a transform; by default, only to series with zeros
+    columns: Columns | None = None
+    # Values that stand in for properties, by their names.
+    given: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        vars(self).update(self.given)
 
     @functools.cached_property
     def observed(self) -> Bool[np.ndarray, "n steps"]:
@@ -53,11 +89,13 @@ class Panel:
 
     @functools.cached_property
     def patterns(self) -> Int[np.ndarray, " n"]:
-        """Equal for series with the same gaps and jumps of the clock, however long they are."""
+        """Equal for series with the same gaps, columns and jumps of the clock, however long they are."""
         gappy = np.flatnonzero(self.observed.sum(axis=1) < self.ends)
         gaps = [np.flatnonzero(~self.observed[i, : self.ends[i]]).tobytes() for i in gappy]
         codes = np.zeros(len(self.values), np.int64)
         codes[gappy] = 1 + pd.factorize(np.array(gaps, object))[0]
+        if self.columns:
+            codes = pd.factorize(codes * len(self.columns.values) + self.columns.which)[0]
         jumps = (np.diff(self.clock) != 1).any()
         return codes * (self.phases.max() + 1) + self.phases * jumps
 
@@ -70,7 +108,7 @@ class Panel:
 
     @functools.cached_property
     def allowed(self) -> Bool[np.ndarray, "n transforms"]:
-        positive = np.nanmin(self.values, axis=1) + self.shifts > 0
+        positive = np.fmin.reduce(self.values, axis=1) + self.shifts > 0
         return positive[:, None] | (np.array(self.powers) == 1)
 
     @functools.cached_property
@@ -98,7 +136,7 @@ class Panel:
 
     @functools.cached_property
     def knees(self) -> Float[np.ndarray, "n transforms"]:
-        highest = self.knee * (np.nanmax(self.values, axis=1) + self.shifts) - self.shifts
+        highest = self.knee * (np.fmax.reduce(self.values, axis=1) + self.shifts) - self.shifts
         return self._transformed(highest[:, None], slice(None))[..., 0]
 
     @functools.cached_property
@@ -167,6 +205,48 @@ class Panel:
         z = self._transformed(self.values[rows, :steps], rows) / self.units[rows, :, None]
         return _fitted(np.where(np.isnan(z), 0.0, z), steps)
 
+    def measured(
+        self, values: Float[np.ndarray, "rows m"], rows: Any = slice(None)
+    ) -> Float[np.ndarray, "rows transforms m"]:
+        """Any values, transformed and in their units, and no lower than a transform allows."""
+        floors = np.where(
+            self.allowed[rows].all(axis=1) & (min(self.powers) < 1),
+            1e-12 * self.references[rows].max(axis=1) - self.shifts[rows],
+            -np.inf,
+        )
+        return (
+            self._transformed(np.maximum(values, floors[:, None]), rows) / self.units[rows, :, None]
+        )
+
+    def design(self, waves: Sequence[component.Wave], row: int, steps: int) -> np.ndarray:
+        """The waves and columns of one series, at its first `steps` steps."""
+        clock = self.clock[self.phases[row] :]
+        design = component.design(waves, np.resize(clock - clock[0], steps))
+        return (
+            np.hstack([design, _fitted(self.columns.of(row).T, steps).T])
+            if self.columns
+            else design
+        )
+
+    def design_at(
+        self, waves: Sequence[component.Wave], steps: Int[np.ndarray, " n"]
+    ) -> np.ndarray:
+        """Those of each series, at one step of its own."""
+        design = component.design(waves, self.clock[self.phases + steps] - self.clock[self.phases])
+        return np.hstack([design, self.columns.of(slice(None), steps)]) if self.columns else design
+
+    def take(self, rows: np.ndarray) -> "Panel":
+        """Those series. The short ones among them still borrow from all."""
+        short = (self.counts[rows] + self.from_first <= SHORT).any()
+        return dataclasses.replace(
+            self,
+            values=self.values[rows],
+            lengths=self.lengths[rows],
+            phases=self.phases[rows],
+            columns=self.columns and self.columns._replace(which=self.columns.which[rows]),
+            given={"borrowed_steps": self.borrowed_steps[rows]} if short else {},
+        )
+
     def latest(self, rows: np.ndarray, steps: int) -> "Panel":
         """The series `rows`, each from its first value in the `steps` steps up to its last."""
         early = np.arange(self.values.shape[1]) < self.ends[rows, None] - steps
@@ -176,9 +256,14 @@ class Panel:
         values = np.where(
             np.arange(steps) < lengths[:, None], self.values[rows[:, None], places], np.nan
         )
-        return dataclasses.replace(
-            self, values=values, lengths=lengths, phases=self.phases[rows] + starts
-        )
+        if columns := self.columns:
+            distinct, firsts, which = np.unique(
+                np.column_stack([columns.which[rows], starts]), True, True, axis=0
+            )
+            own = columns.values[distinct[:, :1], places[firsts]]
+            columns = Columns(own - own[:, :1], own[:, 0], columns.scales[distinct[:, 0]], which)
+        changes = {"lengths": lengths, "phases": self.phases[rows] + starts, "columns": columns}
+        return dataclasses.replace(self, values=values, given={}, **changes)
 
     def padded_steps(self, stride: int) -> int:
         return max(power_of_two(self.lengths.max()), 4 * stride)

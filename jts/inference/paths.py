@@ -13,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jts.inference import dependence
+from jts.blocks import component
+from jts.inference import coefficients, dependence
 from jts.inference.bank import Posterior
 from jts.inference.batching import batches, concatenate, groups, power_of_two, take
-from jts.inference.candidates import Space
-from jts.inference.panel import Panel
+from jts.inference.candidates import Candidates, Space
+from jts.inference.filtering import States
+from jts.inference.panel import Columns, Panel
 from jts.kernels import strided, transforms
 from jts.reporting import track
 
@@ -63,24 +65,32 @@ class Scaling(NamedTuple):
         return origin + transforms.backward(power, z * unit, reference, knee)
 
 
+class Future(NamedTuple):
+    clock: Float[np.ndarray, " times"]  # the panel's, run on
+    columns: Columns | None  # from each series' next step on
+    horizon: int
+    draws: int
+
+
 def sample(
     key: PRNGKeyArray,
     space: Space,
     panel: Panel,
+    bank: Candidates,
     posterior: Posterior,
-    clock: Float[np.ndarray, " times"],
+    beliefs: coefficients.Beliefs | None,
+    future: Future,
     streams: np.ndarray,
     loadings: Float[np.ndarray, "n window"],
     wanted: np.ndarray,
-    horizon: int,
-    draws: int,
 ) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "rows horizon draws"]]]:
-    """Batches of the `wanted` series with their paths. `clock` runs on over the horizon.
+    """Batches of the `wanted` series with their paths.
 
     Each series draws from a random stream of its own, named by a row of uint32 in `streams`.
-    Their `loadings` tie them to one more stream, which they share.
+    Their `loadings` tie them to one more stream, which they share. With `beliefs`, coefficients are
+    drawn from those, and the other states given them.
     """
-    states, kept = posterior.states, posterior.shape.shape[1]
+    states, kept, (*_, horizon, draws) = posterior.states, posterior.shape.shape[1], future
     strides = -(-horizon // space.stride)
     size = -(-horizon // strides)
     pairs = -(-draws // (2 * kept))
@@ -92,25 +102,45 @@ def sample(
     mixes = dependence.mixes(
         np.random.default_rng(seed), loadings.shape[1], strides * size, kept * pairs
     )
+    if beliefs:
+        gains, given = coefficients.split(states.covariances, space.columns)
+        states = states._replace(covariances=given)
+    # Series have the same plans if they have the same covariances and the same future columns.
+    kinds = states.shared * len(states.shared) + (
+        future.columns.which[:, None] if future.columns else 0
+    )
 
-    sections = -(-len(np.unique(states.shared[wanted])) * plan_size // PLANS_SIZE)
+    def nudges(rng: np.random.Generator, row: int) -> np.ndarray:
+        assert beliefs
+        drawn = coefficients.drawn(rng, posterior, beliefs, row, 2 * pairs)
+        return gains[states.shared[row]] @ (drawn - states.means[row, :, -space.columns :, None])
+
+    sections = -(-len(np.unique(kinds[wanted])) * plan_size // PLANS_SIZE)
     if sections > 1:
         # Every section may need most of the plans, so only few series to each bounds memory.
         sections = -(-len(wanted) // max(PLANS_SIZE // (plan_size * kept), 1))
     for section in track(np.array_split(wanted, sections), "Drawing paths"):
-        needed, rows_of_plans = np.unique(states.shared[section], return_inverse=True)
-        plans = _plans(space, panel, posterior, clock, needed, strides, size)
+        _, firsts, rows_of_plans = np.unique(kinds[section], True, True)
+        owners = section[firsts // kept]
+        needed = states.shared[owners, firsts % kept]
+        plans = _plans(space, panel, bank, states, future, needed, owners, (strides, size))
         for batch, real in track(list(batches(np.arange(len(section)), at_once)), "Drawing paths"):
             rows = section[batch]
             generators = [np.random.default_rng([*seed, *streams[row]]) for row in rows]
-            scales = np.stack([
-                sigmas(rng, posterior.shape[row], posterior.scale[row], pairs)
-                for rng, row in zip(generators, rows, strict=True)
-            ])  # fmt: skip
+            own = list(zip(generators, rows, strict=True))
+            scales = np.stack(
+                [sigmas(rng, posterior.shape[row], posterior.scale[row], pairs) for rng, row in own]
+            )
             # Shuffled, or the draws of different series would share their candidates' order.
             orders = np.stack([rng.permutation(pairs * kept) for rng in generators])
             keys = np.stack([rng.integers(2**32, size=2, dtype=np.uint32) for rng in generators])
-            inputs = (take(plans, rows_of_plans[batch]), states.means[rows], take(scaling, rows))
+            moved = np.stack([nudges(*pair) for pair in own]) if beliefs else None
+            inputs = (
+                take(plans, rows_of_plans[batch]),
+                states.means[rows],
+                moved,
+                take(scaling, rows),
+            )
             paths = _draw(keys, *inputs, scales, orders, loadings[rows], mixes, horizon)
             yield rows[:real], np.asarray(paths)[:real, :, :draws]
 
@@ -127,23 +157,27 @@ def sigmas(
 def _plans(
     space: Space,
     panel: Panel,
-    posterior: Posterior,
-    clock: np.ndarray,
+    bank: Candidates,
+    states: States,
+    future: Future,
     needed: np.ndarray,
-    strides: int,
-    size: int,
+    series: np.ndarray,
+    shape: tuple[int, int],
 ) -> Plan:
-    states = posterior.states
+    """For the covariances `needed`, each with one of the `series` that have it."""
+    (strides, size), clock, columns = shape, future.clock, future.columns
     at_once = min(power_of_two(2**17 / (size + space.states) ** 2), 64)
-    series = states.series[needed]
     starts = panel.phases[series] * (panel.lengths.max() + 1) + panel.lengths[series]
     parts, order = [], []
-    for group in groups(starts):
-        phase, length = panel.phases[series[group[0]]], panel.lengths[series[group[0]]]
-        times = np.resize(clock[phase + length :] - clock[phase], strides * size)
-        design = space.design(times).reshape(strides, size, -1)
+    for group in groups(starts * len(panel.lengths) + (columns.which[series] if columns else 0)):
+        row = series[group[0]]
+        times = clock[panel.phases[row] + panel.lengths[row] :] - clock[panel.phases[row]]
+        design = component.design(space.waves, np.resize(times, strides * size))
+        if columns:
+            design = np.hstack([design, np.resize(columns.of(row), (len(design), space.columns))])
+        design = design.reshape(strides, size, design.shape[1])
         for batch, real in batches(needed[group], at_once):
-            lifted = take(posterior.candidates.lifted, states.candidates[batch])
+            lifted = take(bank.lifted, states.candidates[batch])
             plan = jax.device_get(_plan(lifted, states.covariances[batch], design))
             parts.append(take(plan, slice(real)))
         order.append(group)
@@ -166,6 +200,7 @@ def _draw(
     keys: Array,
     plans: Plan,
     means: Array,
+    nudges: Array | None,
     scaling: Scaling,
     sigmas: Array,
     orders: Array,
@@ -173,7 +208,7 @@ def _draw(
     mixes: dependence.Mixes,
     horizon: int,
 ) -> Array:
-    def candidate(plan: Plan, mean: Array, innovations: Array) -> Array:
+    def candidate(plan: Plan, mean: Array, nudges: Array | None, innovations: Array) -> Array:
         def step(states: Array, inputs: tuple[Plan, Array]) -> tuple[Array, Array]:
             block, e = inputs
             y = block.loadings @ states + block.root @ e
@@ -183,12 +218,19 @@ def _draw(
         start = jnp.pad(mean[:, None], [(0, 0), (0, innovations.shape[2])])
         _, y = jax.lax.scan(step, start, (plan, jnp.pad(innovations, [(0, 0), (0, 0), (1, 0)])))
         y = y.reshape(-1, y.shape[2])[:horizon]
-        return jnp.stack([y[:, :1] + y[:, 1:], y[:, :1] - y[:, 1:]], axis=2)
+        pairs = jnp.stack([y[:, :1] + y[:, 1:], y[:, :1] - y[:, 1:]], axis=2)
+        if nudges is None:
+            return pairs
+        _, moves = jax.lax.scan(
+            step, nudges, (plan, jnp.zeros((*innovations.shape[:2], nudges.shape[1])))
+        )
+        return pairs + moves.reshape(-1, *pairs.shape[1:])[:horizon]
 
     def series(
         key: Array,
         plans: Plan,
         means: Array,
+        nudges: Array | None,
         scaling: Scaling,
         sigmas: Array,
         order: Array,
@@ -199,10 +241,10 @@ def _draw(
         # The pair of paths number order[j] takes the place j among this series' candidates.
         normals = dependence.shocks(mixes, loading, own)[:, order]
         normals = jnp.moveaxis(normals.reshape(*plans.root.shape[1:3], *sigmas.shape), 2, 0)
-        z = jax.vmap(candidate)(plans, means, normals * sigmas[:, None, None, :])
+        z = jax.vmap(candidate)(plans, means, nudges, normals * sigmas[:, None, None, :])
         pairs = scaling.restore(z).swapaxes(0, 1).reshape(horizon, -1, 2)
         return pairs[:, jnp.zeros_like(order).at[order].set(jnp.arange(len(order)))].reshape(
             horizon, -1
         )
 
-    return jax.vmap(series)(keys, plans, means, scaling, sigmas, orders, loadings)
+    return jax.vmap(series)(keys, plans, means, nudges, scaling, sigmas, orders, loadings)

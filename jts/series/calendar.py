@@ -189,10 +189,11 @@ class Calendar:
             return np.busday_count(np.datetime64(0, "D"), (wall // DAY).astype("datetime64[D]"))
         return wall if unit == "clock" else _months(wall)
 
-    def steps_between(self, start: int, ticks: np.ndarray) -> np.ndarray:
+    def steps_between(self, start: Any, ticks: Any) -> np.ndarray:
         step = self.even_step
         return (
-            self.ordinals(ticks, step.unit) - self.ordinals(np.array([start]), step.unit)
+            self.ordinals(np.atleast_1d(ticks), step.unit)
+            - self.ordinals(np.atleast_1d(start), step.unit)
         ) // step.count
 
     def advance(self, ticks: np.ndarray, steps: np.ndarray) -> np.ndarray:

@@ -11,16 +11,19 @@ from jaxtyping import PRNGKeyArray
 from jts.blocks.base import Block
 from jts.errors import InputError, require_choice, require_count
 from jts.hierarchy.nodes import Hierarchy
-from jts.reporting import track
+from jts.kernels.scores import crps
+from jts.reporting import log, track
 from jts.series import alignment
 from jts.series.timeseries import TimeSeries
-from jts.verbs.fit import fit
-from jts.verbs.forecast import Forecast, draws_for, forecast
+from jts.verbs import display
+from jts.verbs.fit import Fit, cooked, fit, regular
+from jts.verbs.forecast import draws_for, forecast
+from jts.verbs.sums import Block as Paths
 
-# The CRPS is twice the mean pinball loss over these. The median and the intervals' ends follow.
-CRPS_LEVELS = (np.arange(50) + 0.49) / 50
-OTHER_LEVELS = (0.5, 0.1, 0.9, 0.025, 0.975)
 GROUPINGS = ("origin", "step", "level", "series")
+DRAWS = 256
+# The median, and the ends of the intervals.
+LEVELS = np.array([0.5, 0.1, 0.9, 0.025, 0.975])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +58,9 @@ class Backtest:
         return means.assign(bias=means["bias"] / means["size"]).drop(columns="size")
 
     def __repr__(self) -> str:
-        return f"Backtest of {len(self.rows):,} forecasts\n{self.scores().to_string(index=False)}"
+        return display.text(
+            f"Backtest of {len(self.rows):,} forecasts", self.scores("level").reset_index()
+        )
 
 
 def backtest(
@@ -65,77 +70,136 @@ def backtest(
     *,
     model: Block | str | None = None,
     spacing: int | None = None,
+    own_ends: bool = False,
     key: PRNGKeyArray | None = None,
     draws: int | None = None,
     **options: Any,
 ) -> Backtest:
-    """Fit and forecast at `folds` origins, `spacing` steps apart (by default the horizon).
+    """Fit at the first of `folds` origins, update to each later one, and forecast from all.
 
-    The last origin is a horizon before the table's end. Each fit sees nothing after its origin.
-    `options` are those of `jts.fit`.
+    They are `spacing` steps apart (by default the horizon), and the last is a horizon before the
+    table's end; or with `own_ends`, before each series' own. Nothing after an origin is seen but
+    the regressors. `options` are those of `jts.fit`.
     """
     draws_for(horizon, draws)
     require_count("folds", folds, most=10_000)
     require_count("spacing", spacing := horizon if spacing is None else spacing, most=10**8)
-    truth = series = series.regular()
-    ticks = alignment.union(series.rows)
-    origins = len(ticks) - horizon - spacing * np.arange(folds)[::-1]
-    if origins[0] < 2:
-        raise InputError(f"{len(ticks):,} times are too few for {folds} folds of {horizon} steps.")
+    truth = series = regular(series)
+    rows, ticks = series.rows, alignment.union(series.rows)
+    backs = horizon + spacing * np.arange(folds)[::-1]
+    if (length := rows.lengths.max() if own_ends else len(ticks)) - backs[0] < 2:
+        raise InputError(f"{length:,} times are too few for {folds} folds of {horizon} steps.")
     if options.get("hierarchy") is not None:
+        if own_ends:
+            raise InputError(
+                "The series of a hierarchy share their origins, so own_ends cannot apply."
+            )
         if not isinstance(ended := options.get("ended"), int | None) and len(ended):
             raise InputError("A list of ended leaves would tell the future. Give ended as steps.")
         options["hierarchy"] = Hierarchy.of(options["hierarchy"], series)
         truth = options["hierarchy"].aggregate(series, ended)
         options["ended"] = () if ended is None else ended
+    elif not own_ends and (early := np.count_nonzero(rows.lasts <= ticks[-backs[0] - 1])):
+        log.warning(
+            "%s series end before the first origin, and are not scored. See --own-ends.",
+            f"{early:,}",
+        )
     seasons = options.get("season")
     seasons = series.calendar.seasons if seasons is None else np.atleast_1d(seasons)
+    nodes = truth.keys.notna()
+    names = {
+        "level": np.array(
+            [" × ".join(nodes.columns[row]) or "total" for row in nodes.to_numpy(bool)], object
+        ),
+        "series": np.array([truth.labels.describe(row) for row in range(len(nodes))], object),
+    }
+    latest: Fit | None = None
     parts = []
-    for origin in track(series.calendar.index(ticks[origins - 1]), "Backtesting"):
-        past = series.window(stop=origin, include_stop=True)
-        result = forecast(fit(past, model, **options), horizon, key, draws)
-        parts.append(_scored(result, truth, origin, round(min(seasons, default=1))))
+    for back in track(backs.tolist(), "Backtesting"):
+        stops = np.maximum(rows.lengths - back, 0) if own_ends else rows.before(ticks[-back])
+        past = TimeSeries.of(rows.cut(0 * stops, stops), series.labels, series.calendar)
+        if latest and latest.recipe:
+            latest = cooked(dataclasses.replace(latest.recipe, series=past), latest)
+        else:
+            latest = fit(past, model, key=key, **options)
+        count = draws or min(DRAWS, draws_for(horizon, None, latest.hierarchy))
+        start = None if own_ends else ticks[-back]
+        parts.append(
+            _scored(
+                latest, horizon, key, count, truth, start, round(min(seasons, default=1)), names
+            )
+        )
     return Backtest(pd.concat(parts, ignore_index=True))
 
 
-def _scored(result: Forecast, truth: TimeSeries, origin: Any, lag: int) -> pd.DataFrame:
-    calendar, horizon = truth.calendar, result.horizon
-    future = calendar.advance(np.array([calendar.tick(origin)]), np.arange(1, horizon + 1))
+def _scored(
+    past: Fit,
+    horizon: int,
+    key: Any,
+    count: int,
+    truth: TimeSeries,
+    start: int | None,
+    lag: int,
+    names: dict,
+) -> pd.DataFrame:
+    result = forecast(past, horizon, key, count)
+    calendar, (values, ticks, lengths) = truth.calendar, truth.rows
+    places = calendar.steps_between(ticks[:, 0], result.ticks[:, 0])[:, None] + np.arange(horizon)
     # A series that stopped before the origin is forecast from where it stopped, and not scored.
-    begins = result.ticks[:, :1] == future[0]
-    actual = np.where(begins, alignment.at(truth.rows, future, "none").values, np.nan)
-    table = result.summaries([*OTHER_LEVELS, *CRPS_LEVELS])
-    mean, median, low80, high80, low95, high95, *quantiles = np.moveaxis(table, 2, 0)
-    errors = actual - quantiles
-    naive, scale = _seasonal_naive(result.fit.series, lag, horizon)
-    kept = truth.keys.notna()
-    levels = [" × ".join(kept.columns[row]) or "total" for row in kept.to_numpy(bool)]
+    inside = (
+        (places >= 0)
+        & (places < lengths[:, None])
+        & (result.ticks[:, :1] >= (start or result.ticks.min()))
+    )
+    actual = np.where(
+        inside, np.take_along_axis(values, places.clip(0, values.shape[1] - 1), 1), np.nan
+    )
+    ranks, luck = (
+        (LEVELS * (count + 1) - 1).clip(0, count - 1).round().astype(int),
+        np.random.default_rng(0),
+    )
+
+    def summarise(block: Paths) -> np.ndarray:
+        (drawn := block.draws).sort(axis=2)
+        y = actual[block.rows, block.steps, None]
+        below, equal = (np.count_nonzero(side, axis=2) for side in (drawn < y, drawn == y))
+        pit = (below + luck.random(below.shape) * (equal + 1)) / (count + 1)
+        median = drawn[..., [(count - 1) // 2, count // 2]].mean(axis=2)
+        own = [drawn.mean(axis=2), crps(np.moveaxis(drawn, 2, 0), y[..., 0]), pit, median]
+        return np.concatenate([np.stack(own, axis=2), drawn[..., ranks[1:]]], axis=2)
+
+    table = result.reduced(summarise, 3 + len(LEVELS))
+    mean, score, pit, median, low80, high80, low95, high95 = np.moveaxis(table, 2, 0)
+    naive, scale = _seasonal_naive(past.series, lag, horizon)
     columns = {
-        "level": np.array(levels, object)[:, None],
-        "series": np.array([truth.labels.describe(i) for i in range(len(levels))], object)[:, None],
+        "origin": past.series.rows.lasts[:, None],
+        **{name: texts[:, None] for name, texts in names.items()},
         "step": np.arange(1, horizon + 1),
         "actual": actual,
         "mean": mean,
         "median": median,
-        "CRPS": 2 * np.mean(errors * (CRPS_LEVELS[:, None, None] - (errors < 0)), axis=0),
+        "CRPS": score,
+        "PIT": pit,
         "in 80": (low80 <= actual) & (actual <= high80),
         "in 95": (low95 <= actual) & (actual <= high95),
         "naive": naive,
         "scale": scale[:, None],
     }
     scored = np.isfinite(actual + mean)
-    return pd.DataFrame(
-        {"origin": origin}
-        | {name: np.broadcast_to(part, scored.shape)[scored] for name, part in columns.items()}
+    frame = pd.DataFrame(
+        {n: np.broadcast_to(part, scored.shape)[scored] for n, part in columns.items()}
     )
+    return frame.assign(origin=calendar.index(frame["origin"].to_numpy()))
 
 
 def _seasonal_naive(past: TimeSeries, lag: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
     """The last value of each step's season, or else the last of all; and its mean past error."""
     values, _, lengths = past.rows
-    frame = pd.DataFrame(values.T)
-    latest = frame.groupby(frame.index % lag).ffill().fillna(frame.ffill()).to_numpy().T
-    places = lengths[:, None] - lag + np.arange(horizon) % lag
-    places = np.where(places < 0, np.maximum(lengths[:, None] - 1, 0), places)
-    scale = frame.diff(lag).abs().mean()
-    return np.take_along_axis(latest, places, axis=1), scale.where(scale > 0).to_numpy()
+    index = np.where(np.isnan(values), -1, np.arange(values.shape[1]))
+    cycles = np.pad(index, [(0, 0), (0, -values.shape[1] % lag)], constant_values=-1)
+    latest = cycles.reshape(len(values), -1, lag).max(axis=1)
+    places = np.take_along_axis(latest, (lengths[:, None] + np.arange(horizon)) % lag, axis=1)
+    places = np.where(places < 0, index.max(axis=1, keepdims=True), places)
+    errors = abs(values[:, lag:] - values[:, :-lag])
+    scale = np.nansum(errors, axis=1) / np.maximum(np.sum(errors >= 0, axis=1), 1)
+    return np.take_along_axis(values, places, axis=1), np.where(scale > 0, scale, np.nan)

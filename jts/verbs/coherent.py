@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
 
 from jts.hierarchy import methods
 from jts.hierarchy.nodes import Hierarchy
@@ -42,16 +42,14 @@ class _Rules(NamedTuple):
     fixed: Float[Any, "leaves 1"]  # the forecast where it is a constant, and NaN elsewhere
 
 
-def blocks(
-    fit: Fit, key: PRNGKeyArray, horizon: int, count: int, wanted: np.ndarray
-) -> Iterator[Block]:
+def blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator[Block]:
     """The nodes where the mask `wanted` is true, for one step after another."""
     assert fit.hierarchy
     known, matrix = fit.forecastable, fit.hierarchy.matrix
     rows = np.flatnonzero(wanted)
-    parts = np.array_split(rows, min(-(-len(rows) * count // BLOCK_SIZE), len(rows)))
+    parts = np.array_split(rows, min(-(-len(rows) * request.draws // BLOCK_SIZE), len(rows)))
     summed = [(part, matrix[part]) for part in parts]
-    for step, leaves in enumerate(_leaves(fit, fit.hierarchy, key, horizon, count)):
+    for step, leaves in enumerate(_leaves(fit, fit.hierarchy, request)):
         for part, sums in summed:
             totals = sums @ leaves
             totals[~known[part]] = np.nan
@@ -59,9 +57,9 @@ def blocks(
 
 
 def _leaves(
-    fit: Fit, hierarchy: Hierarchy, key: PRNGKeyArray, horizon: int, count: int
+    fit: Fit, hierarchy: Hierarchy, request: Request
 ) -> Iterator[Float[np.ndarray, "leaves count"]]:
-    size, width = hierarchy.shape
+    (size, width), horizon, count = hierarchy.shape, request.horizon, request.draws
     constants = np.nan_to_num(fit.constants)
     if fit.engine is None:
         yield from itertools.repeat(np.repeat(constants[-width:, None], count, axis=1), horizon)
@@ -74,10 +72,10 @@ def _leaves(
     nodes, reduced = np.flatnonzero(own), hierarchy.only(own[:-width])
     rules = jax.device_put(_rules(fit, reduced, nodes))
     method, whole = fit.reconcile, fit.whole.all()
-    rng = np.random.default_rng([*np.asarray(jax.random.key_data(key)).tolist(), 1])
+    rng = np.random.default_rng([*request.seed, 1])
     at_once = min(max(CALL_SIZE // len(nodes), 1), count)
     converged = True
-    for means, scales, noise in _base(fit, key, hierarchy.twins[nodes], horizon, count):
+    for means, scales, noise in _base(fit, request, hierarchy.twins[nodes]):
         prepared = None if method == "top_down" else _prepare(rules, scales, method)
         leaves, offsets = np.empty((width, count)), rng.random(count)
         for start in range(0, count, at_once):
@@ -109,21 +107,19 @@ def _rules(fit: Fit, hierarchy: Hierarchy, nodes: np.ndarray) -> _Rules:
 
 
 def _base(
-    fit: Fit, key: PRNGKeyArray, rows: np.ndarray, horizon: int, count: int
+    fit: Fit, request: Request, rows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Float[np.ndarray, "rows count"]]]:
     """For each step, the means of `rows`, their spreads, and their standardised draws.
 
     They are not clipped at zero, which would raise the mean of every small leaf.
     """
     assert fit.engine
-    size, batches = len(fit.status), []
+    size, horizon, count, batches = len(fit.status), request.horizon, request.draws, []
     means = np.repeat(np.nan_to_num(fit.constants)[:, None], horizon, axis=1)
     scales = np.zeros_like(means)
     wanted = np.isin(fit.status, INFERRED)
     with tempfile.SpooledTemporaryFile(SPOOLED_BYTES) as spool:
-        for batch, drawn in fit.engine.sample(
-            Request(key, fit.series.calendar, horizon, count), wanted
-        ):
+        for batch, drawn in fit.engine.sample(request, wanted):
             means[batch], scales[batch], noise = _standardised(drawn)
             batches.append((batch, spool.tell()))
             spool.write(noise.data)

@@ -11,7 +11,7 @@ from jaxtyping import Float, PRNGKeyArray
 from jts.blocks.base import Block
 from jts.blocks.language import parse
 from jts.blocks.observations import Observation
-from jts.errors import InputError
+from jts.errors import InputError, require_count
 from jts.inference import pooling, sampling
 from jts.inference.batching import take
 from jts.inference.candidates import Space
@@ -21,7 +21,7 @@ from jts.inference.samplers.importance import Effort
 from jts.kernels.precision import checked_key, eagerly
 from jts.reporting import listing, log, track
 from jts.series.timeseries import TimeSeries
-from jts.verbs import status
+from jts.verbs import display, status
 from jts.verbs.engines.base import Placement
 from jts.verbs.engines.mixed import Mixed
 from jts.verbs.fit import Fit, regular
@@ -60,6 +60,7 @@ class Comparison:
 
     def to_frame(self, top: int | None = None) -> pd.DataFrame:
         """The keys, `model` as text, its evidence and its probability: the `top` of each series."""
+        require_count("top", 1 if top is None else top, most=10**6)
         rows, columns = np.nonzero(~np.isnan(self.log_evidence))
         table = pd.DataFrame({
             "model": np.array([repr(model) for model in self.models])[columns],
@@ -85,19 +86,20 @@ class Comparison:
         ]
         mixed = Mixed(tuple(filter(None, engines)), shares[:, used])
         leader = hows[shares[:, used].sum(axis=0).argmax()]
-        states = status.assess(self.series.rows.values)
-        states[np.isin(states, status.INFERRED) & ~shares.any(axis=1)] = Status.FAILED
+        states = status.assess(values := self.series.rows.values)
+        still = np.fmin.reduce(values, axis=1) == np.fmax.reduce(values, axis=1)
+        unweighed = np.isin(states, status.INFERRED) & ~shares.any(axis=1)
+        states[unweighed], states[unweighed & still] = Status.UNSUITED, Status.CONSTANT
         result = Fit(
-            self.series, leader.model, *leader.outcome(self.series.rows.values, states, mixed)
+            self.series,
+            leader.model,
+            *leader.outcome(values, states, leader.are_whole(values), mixed),
         )
         status.report(result.series.labels, result.status)
         return result
 
     def __repr__(self) -> str:
-        table = self.to_frame(top=5).to_string(
-            index=False, max_rows=20, float_format="{:.3f}".format
-        )
-        return f"Comparison of {len(self.models):,} models\n{table}"
+        return display.text(f"Comparison of {len(self.models):,} models", self.to_frame(top=5))
 
 
 def compare(
@@ -109,7 +111,7 @@ def compare(
     >>> compare(jumpy, ["Intercept()", "Changepoint(Intercept(), Intercept())"]).best
     [Changepoint(Intercept(), Intercept())]
     """
-    if isinstance(models, Block | str) or len(models) < 2:
+    if not isinstance(models, list | tuple) or len(models) < 2:
         raise InputError("compare needs a list of two models or more.")
     series, blocks = regular(series), tuple(map(parse, models))
     if len({isinstance(model, Observation) for model in blocks}) > 1:

@@ -78,8 +78,10 @@ def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int = 256) -> De
 
 def changepoints(fit: Fit) -> pd.DataFrame:
     """For each changepoint, the probability of each time at which its second part may begin."""
-    if not any(isinstance(block, Changepoint) for block in everything(fit.model)):
-        raise InputError("The model has no Changepoint.")
+    if not (
+        isinstance(fit, Fit) and any(isinstance(b, Changepoint) for b in everything(fit.model))
+    ):
+        raise InputError("changepoints takes the fit of a model that has a Changepoint.")
     frames = []
     with eagerly():
         for drawn in fit.drawn():

@@ -1,7 +1,7 @@
 """`fit`: from series and a model to a posterior."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,30 +10,28 @@ from jaxtyping import PRNGKeyArray
 
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
+from jts.blocks.effects import Effect
 from jts.blocks.language import parse
 from jts.errors import InputError
-from jts.hierarchy import aggregation, histories, methods
 from jts.hierarchy.aggregation import Ended
 from jts.hierarchy.methods import Method
 from jts.hierarchy.nodes import Hierarchy
 from jts.inference.methods import Method as Inference
 from jts.inference.settings import Bank
 from jts.kernels.precision import eagerly
-from jts.reporting import listing, log
-from jts.series import alignment, layout
-from jts.series.labels import Key, Labels
+from jts.series.labels import Key
 from jts.series.timeseries import TimeSeries
-from jts.verbs import posterior
-from jts.verbs.engines import counted
+from jts.verbs import display, posterior
 from jts.verbs.engines.base import REPORT, Components, Drawn, Engine
-from jts.verbs.fitting import How
-from jts.verbs.status import FORECASTABLE, INFERRED, LARGEST, NOTES, Status, report
-from jts.verbs.tables import QUANTILES, checked_levels, with_keys
+from jts.verbs.fitting import How, Outcome
+from jts.verbs.inputs import Inputs, report_weak
+from jts.verbs.recipe import Recipe, calendar_seasons, report_seasons
+from jts.verbs.status import FORECASTABLE, INFERRED, NOTES, Status, report
+from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed, with_keys
 
 # Real series are not drawn from the automatic model, so it weighs their evidence with caution.
 AUTOMATIC_BANK = Bank(trust=80.0, foresight=0.5, memory=30.0)
-# A season of the calendar is modelled once the longest series covers it this many times.
-FEWEST_CYCLES = 1.5
+FLAGGED = 4.0  # standard deviations
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +50,7 @@ class Fit:
     engine: Engine | None
     hierarchy: Hierarchy | None = None
     reconcile: str | None = None
+    recipe: Recipe | None = None  # an average of models has none
 
     def __post_init__(self) -> None:
         for array in (self.status, self.floors, self.constants, self.whole):
@@ -142,13 +141,63 @@ class Fit:
 
         In a hierarchy these are each node's own predictions, which are not reconciled.
         """
-        constants = np.where(self.status == Status.ENDED, np.nan, self.constants)
-        values = np.repeat(constants[:, None], self.series.values.shape[1], axis=1)
+        outcome = Outcome(self.status, self.floors, self.constants, self.whole, self.engine)
+        return self.series.with_values(
+            outcome.predictions(self.series.values.shape[1])[self._sources]
+        )
+
+    def anomalies(self, flagged_only: bool = True) -> pd.DataFrame:
+        """Values with what was `expected` one step ahead, and a `score`: the error in its sds.
+
+        A value is `flagged` if its score is beyond ±4, or the fit set it aside as an outlier.
+        """
+        rows = self.series.rows
+        scores, aside = np.full(rows.values.shape, np.nan), np.zeros(rows.values.shape, bool)
         if self.engine:
             with eagerly():
-                self.engine.predict(values)
-        values[self.status == Status.FAILED] = np.nan
-        return self.series.with_values(np.maximum(values[self._sources], self.floors[:, None]))
+                self.engine.surprise(rows.values, scores)
+                self.engine.set_aside(aside)
+        scores, aside = scores[self._sources], aside[self._sources]
+        flagged = aside | (abs(scores) > FLAGGED)
+        cells = np.nonzero(~np.isnan(rows.values) & (flagged | (not flagged_only)))
+        columns = {
+            "expected": self.fitted().values,
+            "score": scores,
+            "flagged": flagged,
+            "set_aside": aside,
+        }
+        table = pd.DataFrame({name: part[cells] for name, part in columns.items()})
+        table.insert(0, self.series.labels.value, rows.values[cells], allow_duplicates=True)
+        return timed(
+            self.series.labels, cells[0], self.series.calendar.index(rows.ticks[cells]), table
+        )
+
+    def coefficients(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
+        """The effect of one unit of each regressor, or of one holiday, at the series' mean level.
+
+        `relative` is the mean over that level: under the log, the coefficient itself.
+        """
+        if not (self.engine and self.recipe and self.recipe.inputs):
+            raise InputError("This fit has no regressors or holidays.")
+        found = {row: rest for row, *rest in self.engine.coefficients()}
+        rows = np.flatnonzero(np.isin(self._sources, list(found)))
+        draws, levels = (
+            np.array(part) for part in zip(*(found[s] for s in self._sources[rows]), strict=True)
+        )
+        names, shares = self.recipe.inputs.names, checked_levels(quantiles)
+        columns = {"mean": draws.mean(axis=2), "sd": draws.std(axis=2)}
+        columns |= zip(quantile_names(shares), np.quantile(draws, shares, axis=2), strict=True)
+        columns["relative"] = columns["mean"] / levels[:, None]
+        table = pd.DataFrame(
+            {"regressor": names * len(rows)} | {n: c.ravel() for n, c in columns.items()}
+        )
+        return with_keys(self.series.labels, np.repeat(rows, len(names)), table)
+
+    def __str__(self) -> str:
+        return display.text(repr(self), self.summary())
+
+    def _repr_html_(self) -> str:
+        return display.html(repr(self), self.summary())
 
     def __repr__(self) -> str:
         counts = pd.Series(self.status.astype(str)).value_counts()
@@ -179,6 +228,9 @@ def fit(
     hierarchy: str | Hierarchy | Any = None,
     reconcile: Method | None = None,
     ended: Ended = None,
+    regressors: Any = None,
+    effects: Mapping[str, Effect] | None = None,
+    holidays: Any = None,
     key: PRNGKeyArray | None = None,
 ) -> Fit:
     """Fit `model`, or the automatic model, to every series.
@@ -197,6 +249,10 @@ def fit(
         reconcile: How they are made to add up. By default, "balanced".
         ended: The names of the leaves that add nothing after their last row; or N, for those
             that have no row in the last N steps.
+        regressors: A table with the time, any of the keys, and a column for each; or a `TimeSeries`
+            for each.
+        effects: What is known of some regressors' coefficients, by their names.
+        holidays: A country such as "DE", a table of `holiday` and `date`, or `Holidays`.
         key: For the methods that draw random numbers. By default, `jax.random.key(0)`.
 
     >>> from jts import blocks as b
@@ -211,31 +267,49 @@ def fit(
             raise InputError(
                 "The automatic model is fitted by the bank. For another method, give a model."
             )
-        periods = tuple(seasons_of(series, season))
-        model = automatic(periods, transforms=not allow_negative)
+        periods = seasons_of(series, season)
         how = How.of(
-            model, method if isinstance(method, Bank) else AUTOMATIC_BANK, allow_negative, key
+            automatic(periods, transforms=not allow_negative),
+            method if isinstance(method, Bank) else AUTOMATIC_BANK,
+            allow_negative,
+            key,
         )
         how = dataclasses.replace(how, seasons=periods)
     elif season is not None:
         raise InputError("A model's seasons are Seasonal blocks in it.")
     else:
         how = How.of(parse(model), method, allow_negative, key)
-    if how.density.space.shared:
-        if reconcile not in (None, "bottom_up"):
-            raise InputError(
-                "A model that shares is fitted to the leaves, which are added bottom_up."
-            )
-        reconcile = "bottom_up"
-        series = series if hierarchy is not None else _on_one_grid(series)
-    if hierarchy is None:
-        result = Fit(series, how.model, *how.fit(series))
-    else:
-        result = _fit_nodes(
-            how, series, Hierarchy.of(hierarchy, series), reconcile or "balanced", ended
+    if how.shared and reconcile not in (None, "bottom_up"):
+        raise InputError("A model that shares is fitted to the leaves, which are added bottom_up.")
+    recipe = Recipe(
+        series,
+        how,
+        Inputs.of(series, regressors, effects, holidays),
+        follows_calendar=model is None and season is None,
+    )
+    if recipe.inputs:
+        report_weak(recipe.inputs, series)
+    if hierarchy is not None:
+        way = "bottom_up" if how.shared else reconcile or "balanced"
+        ended = (
+            ended
+            if isinstance(ended, int | str | None)
+            else tuple(ended)
+            if np.iterable(ended)
+            else ended
         )
-    report(result.series.labels, result.status, sums_expected=how.density.space.shared)
-    return result
+        recipe = dataclasses.replace(
+            recipe, hierarchy=Hierarchy.of(hierarchy, series), reconcile=way, ended=ended
+        )
+    return cooked(recipe)
+
+
+def cooked(recipe: Recipe, earlier: Fit | None = None) -> Fit:
+    """The fit that a recipe makes. What an `earlier` one knows is used where it still holds."""
+    recipe = recipe.renewed() if earlier else recipe
+    series, outcome = recipe.follow(earlier.engine if earlier else None)
+    report(series.labels, outcome.status, sums_expected=recipe.how.shared)
+    return Fit(series, recipe.how.model, *outcome, recipe.hierarchy, recipe.reconcile, recipe)
 
 
 def regular(series: TimeSeries) -> TimeSeries:
@@ -246,92 +320,10 @@ def regular(series: TimeSeries) -> TimeSeries:
     return series.regular()
 
 
-def _on_one_grid(series: TimeSeries) -> TimeSeries:
-    rows, calendar = series.rows, series.calendar
-    if rows.share_times:
-        return series
-    first, last = (np.array([calendar.tick(time)]) for time in series.span)
-    count = calendar.steps_between(first[0], last)[0] + 1
-    layout.require_room(len(rows.lengths), count)
-    ticks = calendar.advance(first, np.arange(count))
-    if not np.isin(alignment.union(rows), ticks).all():
-        raise InputError("Series that share a model need times on one grid. Align them first.")
-    return TimeSeries.of(alignment.at(rows, ticks, "none"), series.labels, calendar)
-
-
-def _fit_nodes(
-    how: How, series: TimeSeries, hierarchy: Hierarchy, reconcile: str, ended: Ended
-) -> Fit:
-    methods.require_method(reconcile, hierarchy)
-    methods.require_plain(hierarchy, "A fit")
-    if (unusable := abs(series.rows.values) >= LARGEST).any():
-        names = map(series.labels.describe, np.flatnonzero(unusable.any(axis=1)).tolist())
-        log.warning("%s: infinite values are taken as missing.", listing(names, separator="; "))
-        series = series.with_values(np.where(unusable, np.nan, series.rows.values))
-    leaves, labels = hierarchy.leaves(series, ended)
-    sums, (size, count) = hierarchy.sums, hierarchy.shape
-    histories.require_no_totals(
-        hierarchy, leaves.terms, labels, "Remove totals: jts adds up the leaves."
-    )
-    log.info("Hierarchy: %s nodes, of which %s are leaves.", f"{size:,}", f"{count:,}")
-    nodes = aggregation.aggregate(sums, leaves, labels)
-
-    if shared := how.density.space.shared:
-        taught = _on_one_grid(nodes)
-    else:
-        parents = histories.of_parents(sums, leaves, _with_gaps_filled(how, leaves, labels))
-        taught = aggregation.aggregate(sums, leaves, labels, parents)
-    twins, over = hierarchy.twins, hierarchy.totals(~leaves.ended) == 0
-    # Sums are smoother than their leaves, and show trends that a leaf's noise hides.
-    pools = np.append(hierarchy.levels, np.full(count, hierarchy.levels.max() + 1))
-    pools[: (size - count) * shared] = -1
-    fitted = how.fit(taught, np.where((twins != np.arange(size)) | over, -1, pools))
-    status = np.where(over, np.array(Status.ENDED, object), fitted.status[twins])
-    status[(pools[twins] < 0) & ~over] = Status.EMPTY
-    if len(lost := np.flatnonzero(np.isin(status, [Status.UNSUITED, Status.FAILED])[-count:])):
-        row = size - count + lost[0]
-        raise InputError(
-            f"A hierarchy needs all its leaves. {labels.describe(row)}: {NOTES[status[row]]}."
-        )
-    # A parent that has no forecast of its own still has the sum of its leaves'.
-    known = hierarchy.totals(np.isin(status[-count:], FORECASTABLE)) > 0
-    status[known & ~np.isin(status, FORECASTABLE)] = Status.SUMMED
-    if reconcile == "top_down" and status[hierarchy.ancestors[0, 0]] == Status.SUMMED:
-        raise InputError("top_down needs a forecast of the total, which could not be fitted.")
-    floors = np.where(
-        hierarchy.totals(np.isinf(fitted.floors[-count:]) & known[-count:]), -np.inf, 0
-    )
-    constants = np.where(over, 0, fitted.constants[twins])
-    whole = np.full(
-        size, counted.are_whole(nodes.rows.values[-count:]).all() and not np.isinf(floors).any()
-    )
-    outcome = status, floors, constants, whole, fitted.engine
-    return Fit(taught if shared else nodes, how.model, *outcome, hierarchy, reconcile)
-
-
-def _with_gaps_filled(how: How, leaves: aggregation.Leaves, labels: Labels) -> np.ndarray:
-    """The leaves' terms, with a rough fit's predictions in their gaps."""
-    terms = leaves.terms
-    if len(gappy := np.flatnonzero(np.isnan(terms).any(axis=1))):
-        if isinstance(how.method, Bank):
-            rough = dataclasses.replace(how.method, candidates=32, refine=False, kept=4)
-            how = dataclasses.replace(how, method=rough)
-        rows = layout.aligned(leaves.values[gappy], leaves.ticks)
-        series = TimeSeries.of(rows, labels.take(gappy - len(terms)), leaves.calendar)
-        guesses = Fit(series, how.model, *how.fit(series)).fitted().values
-        terms[gappy] = np.where(np.isnan(terms[gappy]), guesses, terms[gappy])
-    return terms
-
-
-def seasons_of(series: TimeSeries, season: float | Sequence[float] | None) -> list[float]:
-    """The periods given, or else those of the calendar that the series are long enough to show."""
-    periods = _seasons(series) if season is None else np.atleast_1d(season).tolist()
-    log.info("Seasons: %s.", listing(f"{round(period, 2):g}" for period in periods) or "none")
+def seasons_of(series: TimeSeries, season: float | Sequence[float] | None) -> tuple[float, ...]:
+    """The periods given, or else the calendar's."""
+    if season is not None and np.asarray(season).dtype.kind not in "iuf":
+        raise InputError(f"season takes periods in steps, or () for none; not {season!r}.")
+    periods = calendar_seasons(series) if season is None else tuple(np.atleast_1d(season).tolist())
+    report_seasons(periods)
     return periods
-
-
-def _seasons(series: TimeSeries) -> list[float]:
-    values = series.rows.values
-    known = ~np.isnan(values[np.fmax.reduce(abs(values), axis=1) < LARGEST])
-    spans = known.shape[1] - np.argmax(known[:, ::-1], axis=1) - np.argmax(known, axis=1)
-    return [p for p in series.calendar.seasons if spans.max(initial=0) >= FEWEST_CYCLES * p]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -10,8 +10,8 @@ from jaxtyping import PRNGKeyArray
 
 from jts.blocks.base import Block
 from jts.blocks.observations import Observation
+from jts.errors import InputError
 from jts.inference import methods
-from jts.inference.density import Density
 from jts.inference.methods import Method
 from jts.inference.settings import Bank, Conjugate
 from jts.inference.shared.groups import Groups
@@ -19,13 +19,17 @@ from jts.kernels.precision import checked_key, eagerly
 from jts.series.timeseries import TimeSeries
 from jts.verbs.engines import counted
 from jts.verbs.engines.banked import Banked
-from jts.verbs.engines.base import Engine, Placement
+from jts.verbs.engines.banking import Banking
+from jts.verbs.engines.base import Engine, Placement, Sentence
 from jts.verbs.engines.counted import Counted
 from jts.verbs.engines.mixed import Mixed
 from jts.verbs.engines.sampled import Sampled
 from jts.verbs.engines.seasonal import Adjusted, Seasons
-from jts.verbs.engines.shared import Joined, Swept
+from jts.verbs.engines.shared import Joined, Swept, require_one_scale
+from jts.verbs.inputs import Lookup
 from jts.verbs.status import INFERRED, Status, assess
+
+E = TypeVar("E", bound=Engine)
 
 
 class Outcome(NamedTuple):
@@ -34,6 +38,16 @@ class Outcome(NamedTuple):
     constants: np.ndarray  # the forecast of each series that needs no model; NaN for the others
     whole: np.ndarray  # whether each series' draws are whole numbers
     engine: Engine | None
+
+    def predictions(self, steps: int) -> np.ndarray:
+        """One step ahead, for each series that was fitted or is constant."""
+        constants = np.where(self.status == Status.ENDED, np.nan, self.constants)
+        values = np.repeat(constants[:, None], steps, axis=1)
+        if self.engine:
+            with eagerly():
+                self.engine.predict(values)
+        values[self.status == Status.FAILED] = np.nan
+        return np.maximum(values, self.floors[:, None])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,29 +60,50 @@ class How:
 
     @staticmethod
     def of(model: Block, method: Any, allow_negative: bool, key: PRNGKeyArray | None) -> "How":
-        with eagerly():
-            settings = methods.chosen(method, Density.of(model))
+        settings = methods.chosen(method, Sentence(model).density)
         return How(
             model, settings, allow_negative, checked_key(jax.random.key(0) if key is None else key)
         )
 
     @property
-    def density(self) -> Density:
-        with eagerly():
-            return Density.of(self.model)
+    def shared(self) -> bool:
+        return Sentence(self.model).density.space.shared
 
-    def fit(self, series: TimeSeries, pools: np.ndarray | int = 0) -> Outcome:
-        """Fit each series with a prior learned from its pool. A negative pool is left out."""
-        values = series.rows.values
-        pools = np.broadcast_to(pools, len(values))
-        status = assess(values, self.density.space)
-        wanted = np.isin(status, INFERRED) & (pools >= 0)
-        with eagerly():
-            infer = self._given if self.seasons is None else self._automatic
-            engine = infer(series, wanted, pools) if wanted.any() else None
-        return self.outcome(values, status, engine)
+    def fit(
+        self,
+        series: TimeSeries,
+        pools: np.ndarray | int = 0,
+        lookup: Lookup | None = None,
+        earlier: Engine | None = None,
+    ) -> Outcome:
+        """Fit each series with a prior learned from its pool. A negative pool is left out.
 
-    def outcome(self, values: np.ndarray, status: np.ndarray, engine: Engine | None) -> Outcome:
+        What an `earlier` engine knows is used where it still holds.
+        """
+        pools = np.broadcast_to(pools, len(series.names))
+        series = lookup.usable(series, pools >= 0) if lookup else series
+        values, sentence = (
+            series.rows.values,
+            Sentence(self.model, lookup.inputs.terms if lookup else ()),
+        )
+        status = assess(values, sentence.density.space)
+        job, wanted = (
+            _Job(self, sentence, pools, lookup, earlier),
+            np.isin(status, INFERRED) & (pools >= 0),
+        )
+        whole = self.are_whole(values)
+        with eagerly():
+            if not wanted.any():
+                engine = None
+            elif self.seasons is None:
+                engine = job.given(series, wanted)
+            else:
+                engine = job.automatic(series, wanted, whole)
+        return self.outcome(values, status, whole, engine)
+
+    def outcome(
+        self, values: np.ndarray, status: np.ndarray, whole: np.ndarray, engine: Engine | None
+    ) -> Outcome:
         if engine:
             report = engine.report
             status[engine.rows[~report["sound"]]] = Status.UNCONVERGED
@@ -76,48 +111,79 @@ class How:
         lowest = np.fmin.reduce(values, axis=1)
         floors = np.where((lowest >= 0) & (not self.allow_negative), 0.0, -np.inf)
         constants = np.where(status == Status.CONSTANT, lowest, np.nan)
-        return Outcome(status, floors, constants, self._whole(values), engine)
+        return Outcome(status, floors, constants, whole, engine)
 
-    def _whole(self, values: np.ndarray) -> np.ndarray:
+    def are_whole(self, values: np.ndarray) -> np.ndarray:
         if self.seasons is None or self.allow_negative:
             return np.full(len(values), isinstance(self.model, Observation))
         return counted.are_whole(values)
 
-    def _automatic(self, series: TimeSeries, wanted: np.ndarray, pools: np.ndarray) -> Engine:
-        assert isinstance(self.method, Bank) and self.seasons is not None
-        values, space = series.rows.values, self.density.space
-        small = wanted & self._whole(values)
-        small[small] = counted.are_small(values[small])
-        usable = wanted & (np.fmin.reduce(values, axis=1) >= 0) & (not self.allow_negative)
-        seasons = Seasons.learn(series, self.seasons, usable, small, self.method.pooling < math.inf)
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    how: How
+    sentence: Sentence
+    pools: np.ndarray
+    lookup: Lookup | None
+    earlier: Engine | None
+
+    def automatic(self, series: TimeSeries, wanted: np.ndarray, whole: np.ndarray) -> Engine:
+        settings, periods, values = self.how.method, self.how.seasons or (), series.rows.values
+        assert isinstance(settings, Bank)
+        small = counted.are_small(values, wanted & whole & (self.lookup is None), wanted, periods)
+        usable = wanted & (np.fmin.reduce(values, axis=1) >= 0) & (not self.how.allow_negative)
+        holder = self._earlier(Counted) or self._earlier(Adjusted)
+        seasons = holder.seasons if holder else None
+        if seasons is None or not seasons.serve(series, small):
+            seasons = Seasons.learn(series, periods, usable, small, settings.pooling < math.inf)
         engines: list[Engine] = []
         if small.any():
+            space = self.sentence.density.space
             placement = Placement.of(series, np.flatnonzero(small), space, from_first=False)
-            engines.append(Counted.fit(placement, seasons, self.method, pools))
+            engines.append(
+                Counted.updated(placement, seasons, settings, self.pools, self._earlier(Counted))
+            )
         if len(borrowers := np.flatnonzero(wanted & ~small & seasons.taken)):
             adjusted = values.copy()
             adjusted[borrowers] /= seasons.at(borrowers, 0, values.shape[1])
-            inner = self._given(series.with_values(adjusted), wanted & ~small, pools)
+            inner = self.given(series.with_values(adjusted), wanted & ~small)
             engines.append(Adjusted(inner, seasons, series.rows.lengths))
         elif (wanted & ~small).any():
-            engines.append(self._given(series, wanted & ~small, pools))
+            engines.append(self.given(series, wanted & ~small))
         return Mixed.of(len(values), *engines) if len(engines) > 1 else engines[0]
 
-    def _given(self, series: TimeSeries, wanted: np.ndarray, pools: np.ndarray) -> Engine:
-        density, method = self.density, self.method
+    def given(self, series: TimeSeries, wanted: np.ndarray) -> Engine:
+        model, method, key = self.how.model, self.how.method, self.how.key
+        density = self.sentence.density
+        banked = isinstance(method, Bank) and methods.has_one_bank(density)
+        if self.lookup and not banked:
+            raise InputError(
+                "Regressors and holidays need the bank, and so the automatic model or one that is"
+                " linear-Gaussian, the same at every step, and not shared. See jts.numpyro_model."
+            )
         methods.require_suited(density, method, series.values.shape[1])
-        placement = Placement.of(series, np.flatnonzero(wanted), space := density.space)
-        if space.shared:
-            groups = Groups(series.labels.frame(placement.rows).set_axis(range(wanted.sum())))
+
+        def placed(rows: np.ndarray) -> Placement:
+            return Placement.of(series, rows, density.space, lookup=self.lookup)
+
+        placement = placed(np.flatnonzero(wanted))
+        if density.space.shared:
+            require_one_scale(placement.panel, density.space)
+            groups = Groups(series.labels.frame(placement.rows))
             if isinstance(method, Conjugate):
-                return Swept.fit(self.model, placement, groups, method)
-            return Joined.joined(self.model, placement, groups, method, self.key)
-        if not (isinstance(method, Bank) and methods.has_one_bank(density)):
-            return Sampled.fit(self.model, placement, method, self.key)
-        first = Banked.fit(self.model, placement, space, method, pools)
+                return Swept.fit(model, placement, groups, method)
+            return Joined.joined(model, placement, groups, method, key)
+        if not (banked and isinstance(method, Bank)):
+            return Sampled.fit(model, placement, method, key)
+        effects = self.lookup.inputs.effects if self.lookup else ()
+        banking = Banking(self.sentence, method, self.pools, self.how.seasons, effects)
+        first = banking.updated(placement, self._earlier(Banked))
         again = first.rows[~first.report["sound"]]
         if not 0 < len(again) < len(first.rows):
             return first
         # Series unlike the rest get a bank that is refined for them.
-        second = Banked.fit(self.model, Placement.of(series, again, space), space, method, pools)
-        return Mixed.of(len(wanted), first, second)
+        return Mixed.of(len(wanted), first, banking.fitted(placed(again)))
+
+    def _earlier(self, kind: type[E]) -> E | None:
+        engines = self.earlier.engines() if self.earlier else ()
+        return next((engine for engine in engines if isinstance(engine, kind)), None)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,9 +17,10 @@ from jts.reporting import log
 from jts.series import layout
 from jts.series.calendar import Calendar, Step
 from jts.series.labels import Key, Labels
-from jts.verbs import coherent, sums
+from jts.verbs import coherent, display, sums
 from jts.verbs.engines.base import Request
 from jts.verbs.fit import Fit
+from jts.verbs.inputs import Lookup
 from jts.verbs.status import INFERRED, Status
 from jts.verbs.sums import Block, Source
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed
@@ -68,7 +70,7 @@ class Forecast:
                 f"These draws would take {gigabytes:,.0f} GB. Ask for fewer, or use `to_frame`,"
                 " which never holds them all."
             )
-        return np.moveaxis(self._reduced(self.source, lambda block: block.draws, self.count), 2, 0)
+        return np.moveaxis(self.reduced(lambda block: block.draws, self.count, joint=True), 2, 0)
 
     @functools.cached_property
     def mean(self) -> Float[np.ndarray, "series horizon"]:
@@ -95,14 +97,11 @@ class Forecast:
             mean = np.clip(drawn.mean(axis=2, keepdims=True), drawn[..., :1], drawn[..., -1:])
             return np.concatenate([mean, between], axis=2)
 
-        return self._reduced(self.marginals or self.source, summarise, 1 + len(places), rows)
+        return self.reduced(summarise, 1 + len(places), rows)
 
     def to_frame(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """The key columns, the time, `mean`, and a column such as `q0.1` for each quantile."""
-        levels = checked_levels(quantiles)
-        names = ["mean", *quantile_names(levels)]
-        table = pd.DataFrame(self.summaries(levels).reshape(-1, len(names)), columns=names)
-        return timed(self.labels, np.arange(len(table)) // self.horizon, self.times, table)
+        return self._frame(quantiles, np.arange(len(self.ticks)))
 
     def sum(self, *names: str | Key, **keys: str | Sequence[str] | None) -> "Forecast":
         """The forecast of the sum of all series, or of those that `TimeSeries.select` would pick.
@@ -144,14 +143,41 @@ class Forecast:
     def __repr__(self) -> str:
         return f"Forecast({len(self.ticks):,} series, {self.horizon:,} steps, {self.count:,} draws)"
 
-    def _reduced(
+    def __str__(self) -> str:
+        return display.text(repr(self), self._head())
+
+    def _repr_html_(self) -> str:
+        return display.html(repr(self), self._head())
+
+    def _head(self) -> pd.DataFrame:
+        """The first series, since summarising all could take long."""
+        return self._frame(
+            QUANTILES, np.arange(min(-(-display.ROWS // self.horizon), len(self.ticks)))
+        )
+
+    def _frame(self, quantiles: Sequence[float], rows: np.ndarray) -> pd.DataFrame:
+        levels = checked_levels(quantiles)
+        names = ["mean", *quantile_names(levels)]
+        table = pd.DataFrame(self.summaries(levels, rows).reshape(-1, len(names)), columns=names)
+        return timed(
+            self.labels,
+            np.repeat(rows, self.horizon),
+            self.calendar.index(self.ticks[rows].ravel()),
+            table,
+        )
+
+    def reduced(
         self,
-        source: Source,
         reduce: Callable[[Block], np.ndarray],
         width: int,
         rows: np.ndarray | None = None,
+        joint: bool = False,
     ) -> np.ndarray:
-        """`reduce` of the paths of `rows`, along their last axis, which is that of the draws."""
+        """`reduce` of the paths of `rows`, along their last axis, which is that of the draws.
+
+        Unless they are asked to be `joint`, each step's draws may come in any order.
+        """
+        source = self.source if joint else self.marginals or self.source
         rows = np.arange(len(self.ticks)) if rows is None else rows
         result = np.empty((len(rows), self.horizon, width))
         places = np.full(len(self.ticks), -1)
@@ -164,12 +190,18 @@ class Forecast:
 
 
 def forecast(
-    fit: Fit, horizon: int, key: PRNGKeyArray | None = None, draws: int | None = None
+    fit: Fit,
+    horizon: int,
+    key: PRNGKeyArray | None = None,
+    draws: int | None = None,
+    *,
+    future: Any = None,
 ) -> Forecast:
     """Forecast each series for `horizon` steps after its own last row, or a hierarchy's last.
 
     The same key gives the same result. With none, it is `jax.random.key(0)`. There are 1,024
-    `draws` by default, and fewer for a hierarchy too large for that.
+    `draws` by default, and fewer for a hierarchy too large for that. `future` holds the
+    regressors over the horizon, as `jts.fit` takes them.
     """
     if not isinstance(fit, Fit):
         raise InputError("forecast takes the result of jts.fit.")
@@ -188,25 +220,39 @@ def forecast(
     distinct, place = np.unique(lasts, return_inverse=True)
     ticks = calendar.advance(distinct[:, None], np.arange(1, horizon + 1))[place]
     blocks = coherent.blocks if fit.hierarchy else _separate_blocks
-    source = functools.partial(
-        blocks, fit, checked_key(jax.random.key(0) if key is None else key), int(horizon), count
+    key = checked_key(jax.random.key(0) if key is None else key)
+    request = Request(key, calendar, int(horizon), count, lookup=_lookup(fit, future, ticks))
+    source = functools.partial(blocks, fit, request)
+    marginals = (
+        None if fit.hierarchy else functools.partial(blocks, fit, request._replace(joint=False))
     )
-    marginals = None if fit.hierarchy else functools.partial(source, joint=False)
     return Forecast(
         fit, fit.series.labels, calendar, ticks, count, source, fit.hierarchy, fit.whole, marginals
     )
 
 
-def _separate_blocks(
-    fit: Fit, key: PRNGKeyArray, horizon: int, count: int, wanted: np.ndarray, joint: bool = True
-) -> Iterator[Block]:
+def _lookup(fit: Fit, future: Any, ticks: np.ndarray) -> Lookup | None:
+    """It refuses a future that lacks some value."""
+    if future is not None and not (
+        fit.recipe and fit.recipe.inputs and fit.recipe.inputs.regressors
+    ):
+        raise InputError("--future holds values of regressors, and this fit has none.")
+    if not (fit.engine and fit.recipe and fit.recipe.inputs):
+        return None
+    inputs = fit.recipe.inputs.extended(fit.recipe.series, future, quiet=True)
+    lookup = inputs.lookup(fit.series.labels, fit.series.calendar, fit.hierarchy)
+    lookup.future(fit.engine.rows, ticks[fit.engine.rows, 0], ticks.shape[1])
+    return lookup
+
+
+def _separate_blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator[Block]:
     drawn = np.isin(fit.status, INFERRED)
     for row in np.flatnonzero(wanted & ~drawn):
-        yield Block(np.array([row]), 0, np.full((1, horizon, count), fit.constants[row]))
+        yield Block(
+            np.array([row]), 0, np.full((1, request.horizon, request.draws), fit.constants[row])
+        )
     if fit.engine:
-        for rows, paths in fit.engine.sample(
-            Request(key, fit.series.calendar, horizon, count, joint), wanted & drawn
-        ):
+        for rows, paths in fit.engine.sample(request, wanted & drawn):
             paths = np.maximum(paths, fit.floors[rows, None, None])
             if (whole := fit.whole[rows]).any():
                 np.rint(paths, out=paths, where=bool(whole.all()) or whole[:, None, None])

@@ -67,17 +67,12 @@ def simulate(
             clock = np.arange(float(steps or 0))
             data, level = Data(clock, clock, clock[-1], *np.ones(5)), 0.0
             power = _single(density).space.powers[0]
+            # The value that zero stands for. Under a square root, an open level starts clear of 0.
+            origin = {"log": 1.0, "sqrt": 1.0 * density.space.open_level}.get(
+                density.space.transforms[0], 0.0
+            )
             scaling = Scaling(
-                *map(
-                    np.asarray,
-                    (
-                        power,
-                        1.0,
-                        float(density.space.transforms[0] in ("log", "sqrt")),
-                        1.0,
-                        np.inf,
-                    ),
-                )
+                *map(np.asarray, (power, 1.0, origin, origin if power else 1.0, np.inf))
             )
             ticks, calendar = clock.astype(np.int64), TimeSeries.from_array(clock[:2]).calendar
         else:
@@ -86,6 +81,10 @@ def simulate(
             level = data.y[0]
             require_count("draws", draws, MOST_VALUES // len(ticks))
         parameters, mean, drawn, law = jax.device_get(_simulate(key, data, level, density, draws))
+    if np.isnan(drawn).any():
+        raise InputError(
+            "Some draws are not numbers. Keep priors in range: AR1's coefficient within ±1."
+        )
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
     both = mean, drawn if law is None else law.draw(rng, drawn)
     signal, values = (scaling._replace(knee=np.asarray(FAR_KNEE)).restore(part) for part in both)
@@ -122,6 +121,10 @@ def numpyro_model(model: Block | str, series: TimeSeries) -> Callable[..., None]
             for name, shape in shapes.items()
         ]
         unrolling = Unrolling(jax.numpy.asarray(data.clock), starts, shocks, density.needs.demands)
+        if np.shape(offset) not in ((), (first + len(data.y),)):
+            raise InputError(
+                f"offset is one number, or one for each of {first + len(data.y)} steps."
+            )
         shift = offset[first:] if np.ndim(offset) else offset
         numpyro.factor("values", density.given(bound.model, unrolling, data.y, shift))
 

@@ -149,3 +149,17 @@ def test_crps_matches_the_double_sum():
     expected = abs(draws - y).mean(axis=0) - abs(draws[:, None] - draws).mean(axis=(0, 1)) / 2
     np.testing.assert_allclose(jts.crps(draws, y), expected)
     np.testing.assert_allclose(jax.jit(jts.crps)(draws, y), expected, atol=1e-5)
+
+
+def test_a_series_that_stops_or_has_gaps_keeps_its_level():
+    rng = np.random.default_rng(0)
+    y = (
+        100 * np.arange(1, 4)[:, None]
+        + np.cumsum(rng.normal(size=40))
+        + 0.3 * rng.normal(size=(3, 40))
+    )
+    seen = np.where(np.arange(40) >= [[40], [40], [30]], np.nan, y)
+    fit = jts.fit(panel(seen, KEYS[:3]), "RandomWalk(by=()) + RandomWalk()")
+    np.testing.assert_allclose(fit.fitted().values, y, atol=1.5)
+    with pytest.raises(jts.InputError, match="common scale"):
+        jts.fit(panel(y * [[1], [1], [1e5]], KEYS[:3]), "Noise(Pooled())")

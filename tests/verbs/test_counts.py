@@ -63,3 +63,12 @@ def test_three_values_and_a_new_key_get_their_groups_season(small):
         assert fit.summary().components.str.contains("borrowed season").sum() == 3
         alone = jts.fit(series, method=dataclasses.replace(AUTOMATIC_BANK, pooling=np.inf))
         assert not alone.summary().components.str.contains("borrowed").any()
+
+
+def test_large_counts_with_a_few_zeros_keep_their_precision():
+    rng = np.random.default_rng(0)
+    closed = rng.poisson(1000 * np.tile([1, 1, 1, 1, 1.2, 1.5, 0], 10))
+    launched = np.append(np.zeros(55), rng.poisson(1000, 15))
+    fit = jts.fit(jts.TimeSeries.from_array([closed, launched]), season=7)
+    assert set(fit.diagnostics().method) == {"bank"}
+    np.testing.assert_allclose(jts.forecast(fit, 1).quantiles([0.5]), 1000, rtol=0.1)

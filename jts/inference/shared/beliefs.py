@@ -14,6 +14,8 @@ from jts.inference.shared.groups import Groups, parents
 # Gives each group's log likelihood, from each group's scores.
 Objective = Callable[[Float[np.ndarray, "groups k"]], Float[np.ndarray, " groups"]]
 NARROWEST, WIDEST = 1e-3, 0.6
+# Millions of values pin a score far more finely than any forecast needs.
+SETTLED = 0.05
 # The shares of a pooled score's variance that may be its own, and the prior mass of each.
 OWN_SHARES = np.geomspace(1e-5, 1, 61)
 OWN_MASS = np.gradient(OWN_SHARES)
@@ -83,7 +85,10 @@ def change(old: Sequence[Belief], new: Sequence[Belief], loosely: bool = False) 
     """The largest typical move, in standard deviations: the belief's, or `loosely` the prior's."""
     pairs = zip(old, new, strict=True)
     return max(
-        (np.mean(((b.mean - a.mean) / (1 if loosely else b.sd)) ** 2) ** 0.5 for a, b in pairs),
+        (
+            np.mean(((b.mean - a.mean) / (1 if loosely else np.maximum(b.sd, SETTLED))) ** 2) ** 0.5
+            for a, b in pairs
+        ),
         default=0.0,
     )
 

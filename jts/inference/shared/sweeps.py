@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jts.blocks import binding
+from jts.blocks import binding, completion
 from jts.blocks.base import Block, everything
 from jts.blocks.linear import Noise
 from jts.blocks.nonlinear import Changepoint, HeavyNoise, Nonlinear
@@ -23,7 +23,7 @@ from jts.inference.settings import Conjugate
 from jts.inference.shared import beliefs, terms
 from jts.inference.shared.beliefs import Belief
 from jts.inference.shared.groups import Groups
-from jts.inference.shared.terms import Evidence, Fixed, Term
+from jts.inference.shared.terms import Dynamic, Evidence, Fixed, Term
 from jts.reporting import track
 
 # With counts, no update moves a signal by more than this, since Newton's steps can overshoot.
@@ -87,6 +87,7 @@ def fit(
     ]
     # Levels first, and then what most series share, so that the rest has only to mend.
     found.sort(key=lambda t: (not isinstance(t, Fixed), t.mean.shape[1] > 1, len(t.mean)))
+    found = _levelled(found, density, y)
     state = State(tuple(found), start(tuple(prefixes[n] for n in signals), False, groups(None)))
     on_device = jnp.asarray(y)
     for _ in track(range(settings.sweeps), "Sweeping"):
@@ -94,6 +95,30 @@ def fit(
         if state.converged:
             break
     return state
+
+
+def _levelled(found: list[Term], density: Density, y: np.ndarray) -> list[Term]:
+    """The finest term that has a level starts at its groups' means. Otherwise a shared one would
+    jump whenever a series joined or left, and sweeps would be very slow to undo that."""
+    levelled = [
+        t
+        for t in found
+        if isinstance(t, Dynamic) and completion.outline(density.terms[t.number]).has_level
+    ]
+    if not levelled or isinstance(density.space.model, Bernoulli):
+        return found
+    finest = max(levelled, key=lambda term: len(term.mean))
+    sums, counts = (
+        np.bincount(finest.members, x) for x in (np.nansum(y, 1), np.sum(~np.isnan(y), 1))
+    )
+    means = (
+        np.log((sums + 0.5) / counts)
+        if isinstance(density.space.model, Observation)
+        else sums / counts
+    )
+    others = sum(term.mean.mean() for term in found)
+    started = dataclasses.replace(finest, mean=finest.mean + (means - others)[:, None])
+    return [started if term is finest else term for term in found]
 
 
 def _swept(state: State, density: Density, y: Array, data: Data, tolerance: float) -> State:

@@ -32,6 +32,7 @@ TAIL_POINTS, STRETCH = 31, 1.6
 # The tails are learned from about this many shocks. Factors are tabulated for these squared ones.
 TAIL_SHOCKS, SQUARES = 2**14, np.geomspace(1e-2, 1e8, 201)
 STEADYING_ROUNDS = 3
+UNSEEN = 1e4  # typical steps
 
 
 class Evidence(NamedTuple):
@@ -173,8 +174,9 @@ class Dynamic(Term):
 
     def updated(self, evidence: Evidence, density: Density, data: Data) -> "Dynamic":
         seen = evidence.precision > 0
-        noise = 1 / np.where(seen, evidence.precision, 1)
-        y = np.where(seen, evidence.pull * noise, np.nan)
+        # Where nothing was seen, a value that tells nothing still yields the signal's moments.
+        noise = 1 / np.where(seen, evidence.precision, (UNSEEN * data.step) ** -2)
+        y = np.where(seen, evidence.pull * noise, self.mean)
         size = min(max(FILTERED // (y.shape[1] * 16), 1), len(y))
         # Only a large term repays a second compilation, without the gradient.
         spare = y.size > FILTERED
@@ -192,8 +194,8 @@ class Dynamic(Term):
         own = beliefs.revised(others, self.scores(density), lambda s: filtered(s, not spare)[0][0])
         table = beliefs.scores([*own, *tails], len(y), len(density.names))
         (_, end), (by_y, by_noise, by_factor, by_shift) = filtered(table, True)
-        mean = np.where(seen, y + noise * by_y, 0)
-        variance = seen * np.maximum(noise - noise**2 * (by_y**2 - 2 * by_noise), 0)
+        mean = y + noise * by_y
+        variance = np.maximum(noise - noise**2 * (by_y**2 - 2 * by_noise), 0)
         factors = self.factors
         if heavy:
             given = factors, by_shift, by_shift**2 - 2 * by_factor, data, density, self.number

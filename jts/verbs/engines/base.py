@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,18 +14,21 @@ import pandas as pd
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jts.blocks.base import Block
+from jts.blocks.effects import Coefficients, with_coefficients
 from jts.blocks.linear import Maybe, Noise, Zero
 from jts.blocks.nonlinear import HeavyNoise
 from jts.errors import InputError
 from jts.inference import dependence
 from jts.inference.candidates import Space
 from jts.inference.density import Data, Density, over_draws
-from jts.inference.panel import Panel
+from jts.inference.panel import Columns, Panel
 from jts.inference.paths import Scaling
+from jts.kernels.precision import eagerly
 from jts.reporting import unused
 from jts.series.calendar import Calendar
 from jts.series.timeseries import TimeSeries
 from jts.verbs.description import sharers
+from jts.verbs.inputs import Lookup
 
 Batch = tuple[np.ndarray, Float[np.ndarray, "rows horizon draws"]]
 # The columns of `Engine.report`, with what they hold where an engine says nothing.
@@ -40,12 +44,34 @@ REPORT = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class Sentence:
+    """A model, and the arguments of `Coefficients.of` for each of the regressors' terms."""
+
+    model: Block
+    terms: tuple[tuple[str, int, bool, bool], ...] = ()
+
+    @functools.cached_property
+    def density(self) -> Density:
+        with eagerly():
+            return Density.of(
+                with_coefficients(self.model, [Coefficients.of(*t) for t in self.terms])
+            )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sentence) and (repr(self.model), self.terms) == (
+            repr(other.model),
+            other.terms,
+        )
+
+
 class Request(NamedTuple):
     key: PRNGKeyArray
     calendar: Calendar
     horizon: int
     draws: int
     joint: bool = True  # if not, each step of each series may have its draws in any order
+    lookup: Lookup | None = None
 
     @property
     def seed(self) -> list[int]:
@@ -122,6 +148,28 @@ class Engine(abc.ABC):
     def sample(self, request: Request, wanted: np.ndarray) -> Iterator[Batch]:
         """Batches of the series where the mask `wanted` is true, with their paths."""
 
+    def engines(self) -> Iterator["Engine"]:
+        """Itself, and those inside it."""
+        yield self
+
+    def surprise(self, values: np.ndarray, scores: Float[np.ndarray, "series steps"]) -> None:
+        """Write how many sd each of `values` lies from its prediction into `scores`."""
+        self.predict(expected := np.full_like(values, np.nan))
+        errors = (values - expected)[self.rows]
+        scores[self.rows] = errors / (
+            np.sqrt(np.nanmean(errors**2, axis=1, keepdims=True)) + 1e-300
+        )
+
+    def set_aside(self, mask: np.ndarray) -> None:
+        """Mark the values that it took for outliers."""
+        for engine in list(self.engines())[1:]:
+            engine.set_aside(mask)
+
+    def coefficients(self) -> Iterator[tuple[int, Float[np.ndarray, "r draws"], float]]:
+        """Each series' row, draws of its regressors' coefficients, and its mean level."""
+        for engine in list(self.engines())[1:]:
+            yield from engine.coefficients()
+
     def drawn(self, wanted: np.ndarray) -> Iterator[Drawn]:
         raise InputError(
             "An average of models, or the automatic model of small counts, has no posterior to"
@@ -153,12 +201,16 @@ class Placement:
     firsts: np.ndarray  # the position of each one's first value in its row
     streams: np.ndarray  # 64 bits from each one's key, which name its random stream
     start: int  # the tick at which the panel's clock begins
-    together: np.ndarray  # whether each ends when most do
+    bounds: Int[np.ndarray, "n 2"]  # the ticks of each one's first value and last row
     panel: Panel
 
     @staticmethod
     def of(
-        series: TimeSeries, rows: np.ndarray, space: Space, from_first: bool = True
+        series: TimeSeries,
+        rows: np.ndarray,
+        space: Space,
+        from_first: bool = True,
+        lookup: Lookup | None = None,
     ) -> "Placement":
         # In the order of their keys' hashes, so that the order of the table does not matter.
         names = (repr(series.labels.keys[row]).encode() for row in rows)
@@ -183,9 +235,62 @@ class Placement:
             space.scale_free,
             1.0 if "log1p" in space.transforms else None,
         )
-        lasts, counts = np.unique(table.lasts, return_counts=True)
-        together = table.lasts == lasts[np.argmax(counts)]
-        return Placement(rows[order], firsts, streams[order], start, together, panel)
+        if lookup:
+            panel = dataclasses.replace(
+                panel, columns=lookup.columns(rows[order], ticks[:, 0], panel.observed)
+            )
+        return Placement(
+            rows[order],
+            firsts,
+            streams[order],
+            start,
+            np.column_stack([ticks[:, 0], table.lasts]),
+            panel,
+        )
+
+    @property
+    def together(self) -> np.ndarray:
+        """Whether each ends when most do."""
+        lasts, counts = np.unique(self.bounds[:, 1], return_counts=True)
+        return self.bounds[:, 1] == lasts[np.argmax(counts)]
+
+    def matched(self, old: "Placement", replaced: tuple = ()) -> tuple[np.ndarray, np.ndarray]:
+        """Each series' place in `old`, and whether it differs there only by lacking later rows.
+
+        `replaced` gives the series, steps and values that `old` had put others in the place of.
+        """
+        ours, theirs = (np.ascontiguousarray(p.streams).view("<u8")[:, 0] for p in (self, old))
+        sources = pd.Index(theirs).get_indexer(ours)
+        lengths, before = old.panel.lengths[sources], old.panel.values.copy()
+        if replaced:
+            before[replaced[:2]] = replaced[2]
+        same = (
+            (sources >= 0)
+            & (self.bounds[:, 0] == old.bounds[sources, 0])
+            & (self.panel.lengths >= lengths)
+        )
+        width = min(self.panel.values.shape[1], before.shape[1])
+        now, before = self.panel.values[:, :width], before[sources, :width]
+        differs = (now != before) & (self.panel.observed[:, :width] | ~np.isnan(before))
+        if (new := self.panel.columns) and (past := old.panel.columns):
+            pairs, which = np.unique(
+                np.column_stack([new.which, past.which[sources]]), axis=0, return_inverse=True
+            )
+            moved = new.values[pairs[:, 0], :width] != past.values[pairs[:, 1], :width]
+            moved |= (new.origins[pairs[:, 0]] != past.origins[pairs[:, 1]])[:, None]
+            differs |= moved.any(axis=2)[which] & ~np.isnan(before)
+        return sources, same & ~(differs & (np.arange(width) < lengths[:, None])).any(axis=1)
+
+    def future(self, request: Request) -> Columns | None:
+        if not (request.lookup and (past := self.panel.columns)):
+            return None
+        starts = request.calendar.advance(self.bounds[:, 1], np.ones(1, int))
+        values, which = request.lookup.future(self.rows, starts, request.horizon)
+        pairs, which = np.unique(np.column_stack([which, past.which]), axis=0, return_inverse=True)
+        origins = past.origins[pairs[:, 1]]
+        return Columns(
+            values[pairs[:, 0]] - origins[:, None], origins, past.scales[pairs[:, 1]], which
+        )
 
     def clock(self, request: Request) -> np.ndarray:
         """The panel's, run on over the horizon."""

@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
+from scipy import special
 
-from jts.inference import bank, counts, dependence, pooling, refinement
+from jts.inference import bank, counts, dependence, pooling, refinement, screening
 from jts.inference.batching import batches, concatenate, groups, power_of_two, take
 from jts.inference.counts import Candidate, Sizes, State
+from jts.inference.panel import SHORT
 from jts.inference.settings import Bank
 from jts.reporting import track
 from jts.verbs.engines.base import Batch, Components, Engine, Placement, Request
@@ -20,8 +22,13 @@ from jts.verbs.engines.seasonal import Seasons
 
 # Counts are small if a tenth of the latest this many are no larger than this.
 LATEST, SMALL = 48, 3
-# Candidates are weighed on no more than this many of a series' last steps.
-RECENT = 1024
+# ...and half of them, and one of the last few, no larger than this.
+MODEST, LAST = 20, 8
+# Of counts that come to this many, Poisson neighbours differ by over twice this share.
+STEADY_TOTAL, STEADY = 40, 0.35
+# Candidates are weighed on no more than this many of a series' last steps, and again
+# once it has grown by this factor.
+RECENT, GROWTH = 1024, 1.15
 SERIES_AT_ONCE, STEPS_AT_ONCE, DRAWN_AT_ONCE, MOMENTS_AT_ONCE = 64, 64, 2**22, 2**20
 
 
@@ -30,10 +37,28 @@ def are_whole(values: np.ndarray) -> np.ndarray:
     return ~((values < 0) | (np.floor(values) < values)).any(axis=1)
 
 
-def are_small(values: np.ndarray) -> np.ndarray:
-    seen = ~np.isnan(values)
-    latest = seen & (np.cumsum(seen[:, ::-1], axis=1, dtype=np.int32)[:, ::-1] <= LATEST)
-    return 10 * np.sum(latest & (values <= SMALL), axis=1) >= latest.sum(axis=1)
+def are_small(
+    values: np.ndarray, whole: np.ndarray, among: np.ndarray, periods: Sequence[float]
+) -> np.ndarray:
+    """Which of the `whole` rows are small counts. Short ones go with most of the others `among`."""
+    small = whole & (np.fmin.reduce(values, axis=1) <= SMALL)
+    own = values[small]
+    seen = ~np.isnan(own)
+    ages = np.cumsum(seen[:, ::-1], axis=1, dtype=np.int32)[:, ::-1]
+    latest = seen & (ages <= LATEST)
+    found = 10 * np.sum(latest & (own <= SMALL), axis=1) >= latest.sum(axis=1)
+    # Large counts with a few zeros, or that have lately become large, are continuous enough.
+    found &= 2 * np.sum(latest & (own <= MODEST), axis=1) >= latest.sum(axis=1)
+    found &= ((ages <= LAST) & (own <= MODEST)).any(axis=1)
+    for lag in (1, *map(round, periods)):
+        # A pattern far steadier than chance, such as a rota, is no count of events.
+        sums = np.nansum(own[:, lag:] + own[:, :-lag], axis=1)
+        found &= (sums < STEADY_TOTAL) | (
+            np.nansum((own[:, lag:] - own[:, :-lag]) ** 2, axis=1) > STEADY * sums
+        )
+    small[small] = found
+    short = np.count_nonzero(~np.isnan(values), axis=1) <= SHORT
+    return small & ~(short & (2 * small[~short].sum() < among[~short].sum()))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,16 +70,56 @@ class Counted(Engine):
     states: State
     effective_sizes: np.ndarray
     innovations: np.ndarray
+    weighed: np.ndarray  # the values that each had when its candidates were chosen
+
+    @staticmethod
+    def updated(
+        placement: Placement,
+        seasons: Seasons,
+        settings: Bank,
+        pools: np.ndarray,
+        old: "Counted | None",
+    ) -> "Counted":
+        """From `old` if all its series have only had a few rows appended, and otherwise anew."""
+        panel = placement.panel
+        if old is None or old.seasons is not seasons:
+            return Counted.fit(placement, seasons, settings, pools)
+        sources, same = placement.matched(old.placement)
+        if not same.all() or (panel.counts > GROWTH * old.weighed[sources]).any():
+            return Counted.fit(placement, seasons, settings, pools)
+        states, models, sizes = take((old.states, old.models, old.sizes), sources)
+        starts = old.placement.panel.lengths[sources]
+        added = panel.lengths - starts
+        steps = np.minimum(
+            starts[:, None] + np.arange(max(added.max(), 1)), panel.values.shape[1] - 1
+        )
+        y = np.take_along_axis(_usual(panel.values), steps, axis=1)
+        exposure = seasons.at(placement.rows, placement.firsts + starts, steps.shape[1])
+        end, means, variances = swept(states, models, sizes, y, exposure, 0 * added, added)
+        errors = np.hstack(
+            [old.innovations[sources], np.nan_to_num((y - means) / np.sqrt(variances))]
+        )
+        latest = dependence.latest(errors, old.innovations.shape[1] + added)
+        return Counted(
+            placement,
+            seasons,
+            sizes,
+            models,
+            end.state,
+            old.effective_sizes[sources],
+            latest,
+            old.weighed[sources],
+        )
 
     @staticmethod
     def fit(placement: Placement, seasons: Seasons, settings: Bank, pools: np.ndarray) -> "Counted":
-        panel, size = placement.panel, len(placement.rows)
+        panel, size, y = placement.panel, len(placement.rows), _usual(placement.panel.values)
         exposure = seasons.at(placement.rows, placement.firsts, panel.values.shape[1])
-        sizes = jax.tree.map(lambda leaf: leaf[:, None], counts.sizes(panel.values, exposure))
+        sizes = jax.tree.map(lambda leaf: leaf[:, None], counts.sizes(y, exposure))
         stock = counts.candidates(np.median(panel.ends))
         every = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (size, len(leaf))), stock)
         starts = np.maximum(panel.ends - RECENT, 0)
-        inputs = panel.values, exposure
+        inputs = y, exposure
         scored = swept(counts.first_state(sizes), every, sizes, *inputs, starts, panel.ends)[0]
         seen = np.minimum(panel.counts, RECENT)[:, None]
         alone = pooling.normalised(scored.log_likelihood / (1 + seen / settings.trust))
@@ -65,10 +130,17 @@ class Counted(Engine):
         end, means, variances = swept(
             counts.first_state(sizes), models, sizes, *inputs, 0 * starts, panel.lengths
         )
-        errors = np.nan_to_num((panel.values - means) / np.sqrt(variances))
+        errors = np.nan_to_num((y - means) / np.sqrt(variances))
         latest = dependence.latest(errors, panel.lengths)
         return Counted(
-            placement, seasons, sizes, models, end.state, refinement.effective_sizes(alone), latest
+            placement,
+            seasons,
+            sizes,
+            models,
+            end.state,
+            refinement.effective_sizes(alone),
+            latest,
+            panel.counts,
         )
 
     @property
@@ -94,9 +166,21 @@ class Counted(Engine):
     def predict(self, values: np.ndarray) -> None:
         self.placement.put(values, self._past[0])
 
+    def surprise(self, values: np.ndarray, scores: np.ndarray) -> None:
+        """The normal score of the chance of a larger count, plus half that of the same."""
+        (means, variances, _), y = self._past, self.placement.panel.values
+        shape = np.minimum(means**2 / np.maximum(variances - means, 1e-300), 1e7)
+        tails = [special.betainc(y + k, shape, means / (means + shape)) for k in (1e-9, 1)]
+        self.placement.put(
+            scores, -special.ndtri(np.clip(np.mean(tails, axis=0), 1e-300, 1 - 1e-16))
+        )
+
+    def set_aside(self, mask: np.ndarray) -> None:
+        self.placement.put(mask, screening.count_outliers(self.placement.panel.values))
+
     def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
         """As they were predicted one step ahead, and with no interval."""
-        means, exposure = self._past
+        means, _, exposure = self._past
         for member in np.flatnonzero(wanted[self.rows]):
             mean = means[[member], : self.placement.panel.lengths[member]]
             rate = mean / exposure[member, : mean.shape[1]]
@@ -130,11 +214,13 @@ class Counted(Engine):
                 yield self.rows[section[part]], paths
 
     @functools.cached_property
-    def _past(self) -> tuple[np.ndarray, np.ndarray]:
+    def _past(self) -> tuple[np.ndarray, ...]:
         place, panel = self.placement, self.placement.panel
         exposure = self.seasons.at(self.rows, place.firsts, panel.values.shape[1])
         model = counts.first_state(self.sizes), self.models, self.sizes
-        return swept(*model, panel.values, exposure, 0 * panel.lengths, panel.lengths)[1], exposure
+        return *swept(*model, _usual(panel.values), exposure, 0 * panel.lengths, panel.lengths)[
+            1:
+        ], exposure
 
 
 def swept(
@@ -167,6 +253,10 @@ def swept(
         now = jax.tree.map(lambda leaf: np.asarray(leaf, float), now)
         parts.append(take((now, outputs[0], outputs[1]), slice(real)))
     return concatenate(parts)
+
+
+def _usual(values: np.ndarray) -> np.ndarray:
+    return np.where(screening.count_outliers(values), np.nan, values)
 
 
 def _single(tree: Any) -> Any:

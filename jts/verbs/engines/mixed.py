@@ -48,6 +48,17 @@ class Mixed(Engine):
         frames = [pd.DataFrame(table, p.rows) for table, p in zip(padded, self.parts, strict=True)]
         return self._leading(frames).to_numpy(np.float32)
 
+    def engines(self) -> Iterator[Engine]:
+        yield self
+        for part in self.parts:
+            yield from part.engines()
+
+    def surprise(self, values: np.ndarray, scores: np.ndarray) -> None:
+        for number, part in enumerate(self.parts):
+            part.surprise(values, own := np.full_like(scores, np.nan))
+            leads = self.rows[self.shares[self.rows].argmax(axis=1) == number]
+            scores[leads] = own[leads]
+
     def describe(self) -> pd.DataFrame:
         return self._leading([part.describe() for part in self.parts])
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, PRNGKeyArray
 
-from jts.inference import borrowing
+from jts.inference import borrowing, screening
 from jts.inference.borrowing import Pattern
 from jts.inference.shared.groups import Groups
 from jts.series.calendar import Calendar
@@ -18,6 +18,8 @@ from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Request
 # A series takes its group's season until it has covered it this many times itself.
 OWN_CYCLES = 2
 MOST_GROUPINGS = 12
+# They are learned anew once the table has grown by this factor.
+GROWTH = 1.15
 BORROWED = "borrowed season"
 
 
@@ -26,6 +28,8 @@ class Seasons:
     calendar: Calendar
     start: int  # the tick at which the clock begins
     offsets: np.ndarray  # the steps from then to each series' first row
+    counted: np.ndarray
+    learned: int  # from this many values
     patterns: tuple[Pattern, ...] = ()
 
     @staticmethod
@@ -40,9 +44,11 @@ class Seasons:
         rows, calendar = series.rows, series.calendar
         start = int(rows.ticks[rows.lengths > 0, 0].min())
         offsets = np.where(rows.lengths > 0, calendar.steps_between(start, rows.ticks[:, 0]), 0)
-        found, width = Seasons(calendar, start, offsets), rows.values.shape[1]
         sizes = np.count_nonzero(~np.isnan(rows.values), axis=1)
-        groupings = _groupings(series.keys) if lend else []
+        found, width = (
+            Seasons(calendar, start, offsets, counted, int(sizes.sum())),
+            rows.values.shape[1],
+        )
         chunks = np.array_split(
             np.arange(len(sizes)), min(-(-rows.values.size // borrowing.AT_ONCE), len(sizes))
         )
@@ -51,17 +57,34 @@ class Seasons:
             if takes.any():
                 tallies = [
                     borrowing.tally(
-                        np.where(usable[part, None], rows.values[part], np.nan),
+                        np.where(
+                            usable[part, None] & ~screening.count_outliers(rows.values[part]),
+                            rows.values[part],
+                            np.nan,
+                        ),
                         found.at(part, 0, width),
                         found.clock(part, 0, width),
                         period,
                     )
                     for part in chunks
                 ]
+                groupings = _groupings(series.keys) if lend else []
                 factors = borrowing.factors(np.concatenate(tallies, axis=1), groupings, counted)
                 pattern = Pattern(period, np.where(takes[:, None], factors, 1))
                 found = dataclasses.replace(found, patterns=(*found.patterns, pattern))
         return found
+
+    def serve(self, series: TimeSeries, counted: np.ndarray) -> bool:
+        """Whether they still do, for the same series with some more rows."""
+        rows = series.rows
+        return bool(
+            np.array_equal(counted, self.counted)
+            and np.array_equal(
+                self.calendar.steps_between(self.start, rows.ticks[:, 0])[rows.lengths > 0],
+                self.offsets[rows.lengths > 0],
+            )
+            and np.count_nonzero(~np.isnan(rows.values)) <= GROWTH * self.learned
+        )
 
     @property
     def taken(self) -> Bool[np.ndarray, " n"]:
@@ -119,6 +142,13 @@ class Adjusted(Engine):
         words.loc[self.seasons.taken[self.rows], "components"] += f", {BORROWED}"
         return words
 
+    def engines(self) -> Iterator[Engine]:
+        yield self
+        yield from self.inner.engines()
+
+    def surprise(self, values: np.ndarray, scores: np.ndarray) -> None:
+        self.inner.surprise(values, scores)
+
     def predict(self, values: np.ndarray) -> None:
         self.inner.predict(values)
         values[self.rows] *= self.seasons.at(self.rows, 0, values.shape[1])
@@ -136,7 +166,7 @@ class Adjusted(Engine):
     def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
         for found in self.inner.components(wanted, key, count):
             if self.seasons.taken[found.row]:
-                total = np.sum(list(found.parts.values()), axis=0)
+                total = sum(found.parts.values(), np.zeros((1, 1)))
                 factors = self.seasons.at(np.array([found.row]), found.first, total.shape[1])
                 found = found._replace(parts=found.parts | {BORROWED: total * (factors - 1)})
             yield found

@@ -13,10 +13,13 @@ from jaxtyping import PRNGKeyArray
 
 from jts.blocks.base import Block
 from jts.blocks.observations import Observation
+from jts.errors import InputError
 from jts.inference import sampling
 from jts.inference.batching import take
+from jts.inference.candidates import Space
 from jts.inference.density import Data, Density
 from jts.inference.methods import Method
+from jts.inference.panel import Panel
 from jts.inference.paths import Scaling
 from jts.inference.settings import Conjugate
 from jts.inference.shared import sweeps, terms
@@ -30,6 +33,19 @@ from jts.verbs.engines.sampled import Sampled
 # Numbers in the paths of one batch of series, and in those of a shared term that are kept for all.
 BATCH, KEPT = 2**20, 2**25
 PARAMETER_DRAWS = 1024
+LEAST_MOVE = 0.003  # where the default prior of the noise ends
+
+
+def require_one_scale(panel: Panel, space: Space) -> None:
+    """The default priors of a shared model follow the sizes of the whole table."""
+    if space.transforms != ("none",) or isinstance(space.model, Observation):
+        return
+    moves = panel.moves[np.fmin.reduce(panel.values, 1) < np.fmax.reduce(panel.values, 1)]
+    if moves.size and moves.min() < LEAST_MOVE * moves.mean():
+        raise InputError(
+            f"Series that share a model need a common scale, but their steps run from"
+            f" {moves.min():.3g} to {moves.max():.3g}. Use Transformed(model, 'log') or 'log1p'."
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,0 +1,139 @@
+"""Take new rows into series that lie on an even step."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jts.errors import InputError
+from jts.reporting import listing, log
+from jts.series import layout
+from jts.series.labels import Labels
+from jts.series.table import Options, Table
+from jts.series.timeseries import TimeSeries
+
+LONGEST_GAP = 400  # steps, or the longest history if that is more
+
+
+def read_like(
+    series: TimeSeries, data: Any, options: Options | None = None, value: str | None = None
+) -> TimeSeries:
+    """A table with the columns, step and zone of `series`. Another `value` may have fewer keys."""
+    if isinstance(data, TimeSeries):
+        return data
+    table, labels = Table.of(data), series.labels
+    columns = list(table.frame.columns)
+    known: dict[str, Any] = {"step": series.step, "timezone": series.timezone}
+    keys = [name for name in labels.columns if name in columns]
+    if labels.time in columns:
+        known["time"] = [labels.time]
+    if value is not None or labels.value in columns:
+        if value is None and len(keys) < len(labels.columns):
+            raise InputError(f"The new rows need the key columns {listing(labels.columns)}.")
+        known |= {"value": [value or labels.value], "keys": keys}
+        times = table.named(known.get("time") or (options or {}).get("time"))
+        kept = [*times, *keys, *table.named([value or labels.value])]
+        table = table.with_frame(table.frame[kept]) if times else table
+    given = {name: choice for name, choice in (options or {}).items() if choice is not None}
+    chosen: Any = {"absent": "missing"} | given | {n: c for n, c in known.items() if c is not None}
+    return TimeSeries.from_frame(table, **chosen)
+
+
+def merged(
+    old: TimeSeries, new: TimeSeries, absent_is_zero: bool = False, quiet: bool = False
+) -> TimeSeries:
+    """New values take the place of old ones. An empty one only makes its series longer."""
+    calendar, keys = old.calendar, _keys(old, new)
+    places = {key: row for row, key in enumerate(dict.fromkeys((*old.labels.keys, *keys)))}
+    labels = (
+        old.labels
+        if len(places) == len(old.names)
+        else dataclasses.replace(old.labels, keys=tuple(places))
+    )
+    before, (owners, ticks, values) = old.rows, new.rows.flat()
+    owners = np.array([places[key] for key in keys], int)[owners]
+    if not len(owners):
+        return old
+    had = np.flatnonzero(before.lengths)
+    firsts = np.full(len(places), ticks.max())
+    np.minimum.at(firsts, np.append(had, owners), np.append(before.ticks[had, 0], ticks))
+
+    def position(rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        found = calendar.steps_between(firsts[rows], times)
+        if (off := calendar.advance(firsts[rows], found) != times).any():
+            raise InputError(
+                f"{labels.describe(rows[off][0])}: {calendar.text(times[off][0])} falls between its"
+                f" steps of {calendar.step}."
+            )
+        return found
+
+    steps, moved, lengths = position(owners, ticks), *np.zeros((2, len(places)), np.int64)
+    moved[had] = position(had, before.ticks[had, 0])
+    lengths[had] = moved[had] + before.lengths[had]
+    kept = lengths.copy()
+    np.maximum.at(lengths, owners, steps + 1)
+    if absent_is_zero:
+        lengths = np.maximum(lengths, calendar.steps_between(firsts, ticks.max()) + 1)
+    _require_near(labels, calendar, kept, owners, steps, ticks)
+    layout.require_room(len(places), lengths.max())
+
+    table = np.full((len(places), lengths.max()), np.nan)
+    table[: len(before.values), : before.values.shape[1]] = before.values
+    for row in np.flatnonzero(moved):
+        table[row] = np.roll(table[row], moved[row])
+    if absent_is_zero:
+        index = np.arange(table.shape[1])
+        table[(index >= kept[:, None]) & (index < lengths[:, None])] = 0
+    given = ~np.isnan(values)
+    earlier = np.where(steps < kept[owners], table[owners, steps], np.nan)
+    if not quiet and len(
+        revised := np.flatnonzero(given & (earlier != values) & ~np.isnan(earlier))
+    ):
+        told = (
+            f"{labels.describe(owners[i])} at {calendar.text(ticks[i])}"
+            f" from {earlier[i]:g} to {values[i]:g}"
+            for i in revised[:3]
+        )
+        log.warning(
+            "Revised %s past values: %s.",
+            f"{len(revised):,}",
+            "; ".join(told) + "; …" * (len(revised) > 3),
+        )
+    if not quiet and len(added := range(len(old.names), len(places))):
+        log.info("New series: %s.", listing(map(labels.describe, added), separator="; "))
+    table[owners[given], steps[given]] = values[given]
+    starts, which = np.unique(firsts, return_inverse=True)
+    grid = calendar.advance(starts[:, None], np.arange(table.shape[1]))
+    grid = np.broadcast_to(grid, table.shape) if len(starts) == 1 else grid[which]
+    return TimeSeries.of(layout.Rows(table, grid, lengths), labels, calendar)
+
+
+def _keys(old: TimeSeries, new: TimeSeries) -> tuple:
+    """The new series' keys, with their columns in the old order."""
+    if old.calendar.kind != new.calendar.kind:
+        raise InputError(f"The new times are {new.calendar.kind}, and the old {old.calendar.kind}.")
+    if sorted(old.labels.columns) != sorted(new.labels.columns):
+        ours, theirs = (listing(each.labels.columns) or "none" for each in (old, new))
+        raise InputError(f"The keys are {ours}, but those of the new rows are {theirs}.")
+    if old.labels.columns == new.labels.columns:
+        return new.labels.keys
+    order = [new.labels.columns.index(name) for name in old.labels.columns]
+    return tuple(tuple(key[place] for place in order) for key in new.labels.keys)
+
+
+def _require_near(
+    labels: Labels,
+    calendar: Any,
+    kept: np.ndarray,
+    owners: np.ndarray,
+    steps: np.ndarray,
+    ticks: np.ndarray,
+) -> None:
+    """A mistyped year would leave a gap longer than all the data."""
+    gaps = (steps - kept[owners] - np.bincount(owners)[owners]) * (kept[owners] > 0)
+    if gaps.max() > max(kept.max(), LONGEST_GAP):
+        row = gaps.argmax()
+        raise InputError(
+            f"{labels.describe(owners[row])}: {calendar.text(ticks[row])} is far past its last"
+            " time. Is it mistyped?"
+        )

@@ -1,0 +1,142 @@
+"""Make a bank's engine: anew, or from an earlier one with as little work as the new rows allow."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from jts.blocks.effects import Effect
+from jts.inference import appending, bank, pooling, refinement, screening
+from jts.inference.bank import Posterior
+from jts.inference.candidates import OVERALL_SCALE, Candidates
+from jts.inference.panel import SHORT, Panel
+from jts.inference.settings import Bank
+from jts.verbs.engines.banked import Banked, Changed
+from jts.verbs.engines.base import Placement, Sentence
+
+# A series is weighed anew once it has grown by this factor, or its kept candidates are worth less
+# than this share of their number, or a new value lies this many sd from its prediction.
+GROWTH, WORN, SURPRISING = 1.5, 0.3, 5.0
+JUMP = 4.0  # times the root mean square of the latest errors, itself included
+# If more than this share of the series must be, the whole bank is made anew.
+MOST_STALE = 0.5
+# What a series' transforms were measured by, which appending must not change.
+MEASURES = ("shifts", "allowed", "units")
+
+
+@dataclasses.dataclass(frozen=True)
+class Banking:
+    sentence: Sentence
+    settings: Bank
+    pools: np.ndarray  # of every row of the TimeSeries
+    periods: Sequence[float] | None = None  # with these, outliers are set aside
+    effects: tuple[Effect, ...] = ()
+
+    def fitted(self, raw: Placement) -> Banked:
+        (panel, plain), space = self._screened(raw.panel), self.sentence.density.space
+        lows, highs = panel.scale_ranges if OVERALL_SCALE in space.priors else (panel.units,) * 2
+        bounds = float(lows[panel.allowed].min()), float(highs[panel.allowed].max())
+        posterior, candidates = bank.infer(
+            space.scaled(*bounds), panel, self.settings, self.pools[raw.rows]
+        )
+        return self._engine(raw, panel, plain, bounds, posterior, candidates)
+
+    def updated(self, raw: Placement, old: Banked | None) -> Banked:
+        if old is None or (old.sentence, old.settings) != (self.sentence, self.settings):
+            return self.fitted(raw)
+        sources, same = raw.matched(old.placement, old.changed[:3])
+        past, before = old.placement.panel, appending.of_rows(old.weighted, sources)
+        starts, lowest = past.lengths[sources], np.fmin.reduce(raw.panel.values, axis=1)
+        grown = raw.panel.lengths > starts
+        stale = ~same | grown & (
+            (before.weighed <= SHORT) | (raw.panel.counts > GROWTH * before.weighed)
+        )
+        # A value that its transforms cannot take, or an outlier that may prove to be a shift.
+        stale |= np.sign(lowest) != np.sign(np.fmin.reduce(past.values, axis=1))[sources]
+        members, steps = old.changed.outliers
+        stale |= grown & np.isin(sources, members[steps >= past.ends[members] - screening.WINDOW])
+        # And a surprise that was too recent to tell either.
+        stale |= grown & (self.periods is not None) & _just_jumped(before.states.innovations)
+        if self._needs_all(old, stale):
+            return self.fitted(raw)
+
+        values, width = (
+            raw.panel.values.copy(),
+            min(raw.panel.values.shape[1], past.values.shape[1]),
+        )
+        plain = values.copy()
+        if len(old.changed.series):
+            known = (np.arange(width) < starts[:, None]) & ~stale[:, None]
+            np.copyto(values[:, :width], past.values[sources, :width], where=known)
+            unshifted = past.values.copy()
+            unshifted[old.changed[:2]] = old.changed.plain
+            np.copyto(plain[:, :width], unshifted[sources, :width], where=known)
+        given = {name: getattr(past, name)[sources] for name in MEASURES}
+        columns = raw.panel.columns and raw.panel.columns.scaled_as(past.columns, sources, ~stale)
+        panel = dataclasses.replace(raw.panel, values=values, columns=columns, given=given)
+        starts = np.where(stale, panel.lengths, starts)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            after, surprises = appending.appended(
+                old.space, panel, old.candidates, before, starts, self.settings
+            )
+        sizes = refinement.effective_sizes(pooling.normalised(after.log_weights))
+        stale |= grown & (
+            (sizes < WORN * self.settings.kept)
+            | ((surprises > SURPRISING) & (self.periods is not None))
+        )
+        if self._needs_all(old, stale):
+            return self.fitted(raw)
+        pools = self.pools[raw.rows]
+        after = appending.repooled(before, after, pools, len(panel.powers), self.settings.pooling)
+        if len(rows := np.flatnonzero(stale)):
+            own, plain[rows] = self._screened(raw.panel.take(rows))
+            fresh, _ = bank.infer(
+                old.space, own, self.settings, pools[rows], (old.weighted, old.candidates)
+            )
+            after, values[rows] = appending.with_rows(after, rows, fresh), own.values
+            for name, table in given.items():
+                table[rows] = getattr(own, name)
+            columns = raw.panel.columns and raw.panel.columns.scaled_as(
+                past.columns, sources, ~stale
+            )
+            panel = dataclasses.replace(panel, columns=columns)
+        return self._engine(raw, panel, plain, old.scale_range, after, old.candidates)
+
+    def _needs_all(self, old: Banked, stale: np.ndarray) -> bool:
+        """A small panel's candidates were refined for its very series, and only the kept remain."""
+        return stale.mean() > MOST_STALE * bool(old.weighted.votes)
+
+    def _screened(self, panel: Panel) -> tuple[Panel, np.ndarray]:
+        """With the values as they are but for the outliers."""
+        if self.periods is None:
+            return panel, panel.values
+        spared = panel.columns.eventful if panel.columns else None
+        plain, level = screening.screened(panel.values, self.periods, spared)
+        return dataclasses.replace(panel, values=level), plain
+
+    def _engine(
+        self,
+        raw: Placement,
+        panel: Panel,
+        plain: np.ndarray,
+        bounds: tuple[float, float],
+        posterior: Posterior,
+        candidates: Candidates,
+    ) -> Banked:
+        cells = np.nonzero(
+            ((raw.panel.values != panel.values) | (raw.panel.values != plain)) & raw.panel.observed
+        )
+        panel = dataclasses.replace(panel, given={name: getattr(panel, name) for name in MEASURES})
+        placement = dataclasses.replace(raw, panel=panel)
+        changed = Changed(cells[0], cells[1], raw.panel.values[cells], plain[cells])
+        engine = Banked(
+            self.sentence, placement, bounds, self.settings, posterior, changed, self.effects
+        )
+        vars(engine)["candidates"] = candidates  # which would otherwise be lowered again
+        return engine
+
+
+def _just_jumped(innovations: np.ndarray) -> np.ndarray:
+    squares = innovations**2
+    usual = squares.sum(axis=1) / np.maximum(np.count_nonzero(squares, axis=1), 1)
+    return squares[:, -screening.LASTING :].max(axis=1, initial=0) > JUMP**2 * usual

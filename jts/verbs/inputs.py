@@ -1,0 +1,256 @@
+"""Regressors and holidays, as columns at the times of each series."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jts.blocks.effects import Effect
+from jts.errors import InputError
+from jts.hierarchy.nodes import Hierarchy
+from jts.inference.panel import Columns
+from jts.reporting import listing, log
+from jts.series import alignment, layout, merging
+from jts.series.calendar import Calendar
+from jts.series.holidays import Holidays
+from jts.series.labels import Labels
+from jts.series.table import Table
+from jts.series.timeseries import TimeSeries
+
+MOST_REGRESSORS, COLLINEAR = 50, 0.999
+# Values whose regressors are missing are left out, up to this share of them.
+MOST_LEFT_OUT = 0.2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Inputs:
+    regressors: tuple[TimeSeries, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    holidays: Holidays | None = None
+    holiday_names: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(
+        series: TimeSeries, regressors: Any, effects: Mapping[str, Effect] | None, holidays: Any
+    ) -> "Inputs | None":
+        found = read(series, regressors)
+        names, effects = [each.labels.value for each in found], effects or {}
+        if len(set(names)) < len(names) or len(names) > MOST_REGRESSORS:
+            raise InputError(
+                f"Regressors need different names, and may be {MOST_REGRESSORS} at most."
+            )
+        if unknown := [
+            n for n, effect in effects.items() if n not in names or not isinstance(effect, Effect)
+        ]:
+            raise InputError(
+                f"{listing(unknown)}: effects maps the names of regressors to jts.Effect."
+            )
+        inputs = Inputs(found, tuple(effects.get(name, Effect()) for name in names))
+        if holidays is None:
+            return inputs if found else None
+        holidays = holidays if isinstance(holidays, Holidays) else Holidays(holidays)
+        known = holidays.names(series.calendar, series.calendar.ticks(list(series.span)))
+        return dataclasses.replace(inputs, holidays=holidays, holiday_names=known)
+
+    @property
+    def names(self) -> list[str]:
+        days = self.holidays.columns(self.holiday_names) if self.holidays else []
+        return [each.labels.value for each in self.regressors] + days
+
+    @property
+    def terms(self) -> tuple[tuple[str, int, bool, bool], ...]:
+        """The arguments of each `Coefficients.of`."""
+        pairs = zip(self.names, self.effects, strict=False)
+        own = tuple((name, 1, bool(effect.prior), effect.drift) for name, effect in pairs)
+        days = len(self.names) - len(own)
+        return own + (("holidays", days, False, False),) * bool(days)
+
+    def extended(self, series: TimeSeries, more: Any, quiet: bool = False) -> "Inputs":
+        """With further values, from a table that holds some of the regressors' columns."""
+        names = self.names[: len(self.regressors)]
+        added = {each.labels.value: each for each in read(series, more, names)}
+        if unknown := set(added) - set(names):
+            raise InputError(
+                f"{listing(unknown)} is no regressor. They are {listing(names) or 'none'}."
+            )
+        joined = (
+            merging.merged(old, _keyed_like(old, added[name]), quiet=quiet)
+            if name in added
+            else old
+            for name, old in zip(names, self.regressors, strict=True)
+        )
+        return dataclasses.replace(self, regressors=tuple(joined))
+
+    def lookup(self, labels: Labels, calendar: Calendar, hierarchy: Hierarchy | None) -> "Lookup":
+        """`labels` are those of the series, or of the hierarchy's nodes."""
+        return Lookup(
+            self, labels, calendar, tuple(_table(r, labels, hierarchy) for r in self.regressors)
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Lookup:
+    inputs: Inputs
+    labels: Labels
+    calendar: Calendar
+    tables: tuple[tuple[np.ndarray, np.ndarray, np.ndarray], ...]  # values, ticks, each series' row
+
+    def at(
+        self, rows: np.ndarray, starts: Int[np.ndarray, " n"], steps: int
+    ) -> tuple[Float[np.ndarray, "distinct steps r"], Int[np.ndarray, " n"]]:
+        """The columns of those series from their ticks `starts` on, and which is whose."""
+        sources = np.column_stack([starts, *(table[2][rows] for table in self.tables)])
+        sources, which = np.unique(sources, axis=0, return_inverse=True)
+        layout.require_room(len(sources) * len(self.inputs.names), steps)
+        ticks, parts = self.calendar.advance(sources[:, :1], np.arange(steps)), []
+        for (values, known, _), own in zip(self.tables, sources.T[1:], strict=True):
+            places = np.minimum(known.searchsorted(ticks), len(known) - 1)
+            parts.append(
+                np.where(known[places] == ticks, values[own[:, None], places], np.nan)[..., None]
+            )
+        if days := self.inputs.holidays:
+            parts.append(days.counts(self.inputs.holiday_names, self.calendar, ticks))
+        return np.concatenate(parts, axis=2), which
+
+    def columns(self, rows: np.ndarray, starts: np.ndarray, seen: np.ndarray) -> Columns:
+        """Of series that begin at the ticks `starts`, and have values where they are `seen`."""
+        values, which = self.at(rows, starts, seen.shape[1])
+        used = np.zeros(values.shape[:2], bool)
+        np.logical_or.at(used, which, seen)
+        values = np.where(used[..., None] & ~np.isnan(values), values, np.nan)
+        origins, spreads = values[:, 0], np.nanstd(values, axis=1)
+        still = np.nanmax(values, axis=1) == np.nanmin(values, axis=1)
+        scales = np.where(still, np.where(origins == 0, 1, abs(origins)), spreads)
+        scales[:, len(self.tables) :] = 1
+        return Columns(np.nan_to_num(values - origins[:, None]), origins, scales, which)
+
+    def future(
+        self, rows: np.ndarray, starts: np.ndarray, horizon: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        values, which = self.at(rows, starts, horizon)
+        if (lacking := np.isnan(values).any(axis=(1, 2))[which]).any():
+            place = np.argmax(lacking)
+            ticks = self.calendar.advance(starts[[place]], np.arange(horizon))
+            what = self.lacking(rows[place], values[which[place]], ticks)
+            raise InputError(f"{what} Give the regressors' future values with --future.")
+        return values, which
+
+    def usable(self, series: TimeSeries, wanted: np.ndarray) -> TimeSeries:
+        """Without the values whose regressors are missing."""
+        rows = series.rows
+        if not self.tables:
+            return series
+        columns, which = self.at(np.arange(len(wanted)), rows.ticks[:, 0], rows.values.shape[1])
+        seen = ~np.isnan(rows.values) & wanted[:, None]
+        if not (lost := seen & np.isnan(columns).any(axis=2)[which]).any():
+            return series
+        shares = lost.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
+        row = shares.argmax()
+        what = self.lacking(row, columns[which[row]], rows.ticks[row], seen[row])
+        if shares[row] == 1 or lost.sum() > MOST_LEFT_OUT * seen.sum():
+            raise InputError(f"{what} Regressors need a value at each of the series' times.")
+        log.warning("%s Left out %s values that lack a regressor.", what, f"{lost.sum():,}")
+        return series.with_values(np.where(lost, np.nan, rows.values))
+
+    def lacking(self, row: int, columns: np.ndarray, ticks: np.ndarray, needed: Any = True) -> str:
+        gaps = np.isnan(columns) & np.reshape(needed, (-1, 1))
+        names = listing(np.array(self.inputs.names)[gaps.any(axis=0)])
+        times = ticks[gaps.any(axis=1)]
+        dates = [*map(self.calendar.text, times[:4]), *[""] * (len(times) - 4)]
+        whose = f" for {self.labels.describe(row)}" * bool(self.labels.columns)
+        return f"{names} has no value{whose} at {listing(dates, 4 - (len(dates) > 4))}."
+
+
+def read(
+    series: TimeSeries, given: Any, names: Sequence[str] | None = None
+) -> tuple[TimeSeries, ...]:
+    """From a TimeSeries for each, or a table: its columns `names`, or all that `series` has not."""
+    if given is None or isinstance(given, TimeSeries | list | tuple):
+        found = [given] if isinstance(given, TimeSeries) else list(given or ())
+        if not all(isinstance(each, TimeSeries) for each in found):
+            raise InputError("Give regressors as a table, or as a TimeSeries for each.")
+    else:
+        table, labels = Table.of(given), series.labels
+        others = [
+            n for n in table.frame.columns if n not in (*labels.columns, labels.time, labels.value)
+        ]
+        found = [
+            merging.read_like(series, table, value=n) for n in others if names is None or n in names
+        ]
+    for each in found:
+        name = each.labels.value
+        if each.calendar.kind != series.calendar.kind:
+            raise InputError(
+                f"{name} has {each.calendar.kind}, and the series {series.calendar.kind}."
+            )
+        if extra := set(each.labels.columns) - set(series.labels.columns):
+            raise InputError(f"{name} has the key {listing(extra)}, which the series have not.")
+        if np.isinf(each.values).any() or each.is_empty:
+            raise InputError(f"The regressor {name} is empty, or has an infinite value.")
+    calendar = series.calendar
+    return tuple(
+        each if each.step else dataclasses.replace(each, calendar=calendar) for each in found
+    )
+
+
+def report_weak(inputs: Inputs, series: TimeSeries) -> None:
+    """Name the regressors whose effects the data cannot tell, or tell apart, in any series."""
+    if not (names := inputs.names[: len(inputs.regressors)]):
+        return
+    rows, lookup = series.rows, inputs.lookup(series.labels, series.calendar, None)
+    values, which = lookup.at(np.arange(len(rows.values)), rows.ticks[:, 0], rows.values.shape[1])
+    used = np.zeros(values.shape[:2], bool)
+    np.logical_or.at(used, which, ~np.isnan(rows.values))
+    used &= ~np.isnan(values).any(axis=2)
+    firsts = values[np.arange(len(values)), used.argmax(axis=1), None]
+    columns = (values - firsts)[used][:, : len(names)]
+    moving = columns.any(axis=0)
+    if not moving.all():
+        log.warning(
+            "%s: constant so far, so the prior carries the effect.",
+            listing(np.array(names)[~moving]),
+        )
+    if moving.sum() > 1:
+        sizes, directions = np.linalg.eigh(np.corrcoef(columns[:, moving].T))
+        if (tied := (abs(directions[:, sizes < 1 - COLLINEAR]) > 0.1).any(axis=1)).any():
+            log.warning(
+                "%s: collinear, so the prior shares out their effect.",
+                listing(np.array(names)[moving][tied]),
+            )
+
+
+def _keyed_like(old: TimeSeries, new: TimeSeries) -> TimeSeries:
+    """Values that are given for fewer keys hold for all the series that have those."""
+    if not set(new.labels.columns) < set(old.labels.columns):
+        return new
+    sources = _rows_of(new, old.labels)
+    rows = np.flatnonzero(sources >= 0)
+    return TimeSeries.of(new.rows.take(sources[rows]), old.labels.take(rows.tolist()), new.calendar)
+
+
+def _rows_of(regressor: TimeSeries, labels: Labels) -> np.ndarray:
+    """For each series, the regressor's row that has its keys, or −1."""
+    if not (columns := list(regressor.labels.columns)):
+        return np.zeros(len(labels.keys), int)
+    own, theirs = (
+        pd.MultiIndex.from_frame(frame[columns]) for frame in (regressor.keys, labels.frame())
+    )
+    return own.get_indexer(theirs)
+
+
+def _table(regressor: TimeSeries, labels: Labels, hierarchy: Hierarchy | None) -> tuple:
+    """A sum's regressor is the mean of its leaves'."""
+    ticks = alignment.union(regressor.rows)
+    values = alignment.at(regressor.rows, ticks, "none").values
+    values, rows = np.vstack([values, np.full(len(ticks), np.nan)]), _rows_of(regressor, labels)
+    if hierarchy and regressor.labels.columns:
+        leaves = values[rows[-hierarchy.shape[1] :]]
+        counts = hierarchy.totals(~np.isnan(leaves))
+        values = hierarchy.totals(np.nan_to_num(leaves)) / np.where(counts > 0, counts, np.nan)
+        rows = np.arange(len(values))
+    # Rows that are the same are filtered together.
+    kinds = pd.factorize(np.array([row.tobytes() for row in values], object))[0]
+    return values[np.unique(kinds, return_index=True)[1]], ticks, kinds[rows]

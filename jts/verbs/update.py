@@ -1,0 +1,51 @@
+"""`update`: take new rows into a fit."""
+
+import dataclasses
+from typing import Any
+
+from jts.errors import InputError, require_choice
+from jts.hierarchy.aggregation import Ended
+from jts.series import merging
+from jts.series.table import Table
+from jts.series.timeseries import TimeSeries
+from jts.verbs.fit import Fit, cooked
+
+
+def update(
+    fit: Fit,
+    new: TimeSeries | Any,
+    *,
+    regressors: Any = None,
+    ended: Ended = None,
+    absent: str = "missing",
+) -> Fit:
+    """The fit with new rows taken in. The old one stays as it is.
+
+    Rows that it has already change nothing, and revised values take the old ones' place. Series
+    may be new, and those with no new rows stay where they were.
+
+    Args:
+        fit: From `jts.fit`, `jts.load` or an earlier update.
+        new: A `TimeSeries`, or a table with the fit's columns.
+        regressors: Their new values. By default, those in the table `new`.
+        ended: As in `jts.fit`, in the place of what was said then.
+        absent: With "zero", a series that has no row at a new time had a value of zero.
+
+    >>> import jts
+    >>> fit = jts.fit(TimeSeries.from_array([3.5, 4, 4, 6, 5, 7, 8, 7]), "RandomWalk()")
+    >>> update(fit, {"time": [8], "value": [9.0]}).series.values[0, -2:].tolist()
+    [7.0, 9.0]
+    """
+    if not isinstance(fit, Fit) or (recipe := fit.recipe) is None:
+        raise InputError(
+            "update takes the result of jts.fit. An average of models cannot be updated."
+        )
+    require_choice("absent", absent, ("missing", "zero"))
+    if regressors is None and recipe.inputs and not isinstance(new, TimeSeries):
+        regressors = new = Table.of(new)
+    series = merging.merged(recipe.series, merging.read_like(recipe.series, new), absent == "zero")
+    if regressors is not None and recipe.inputs is None:
+        raise InputError("This fit has no regressors.")
+    inputs = recipe.inputs and recipe.inputs.extended(series, regressors)
+    ended = recipe.ended if ended is None else ended
+    return cooked(dataclasses.replace(recipe, series=series, inputs=inputs, ended=ended), fit)

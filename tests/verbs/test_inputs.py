@@ -1,0 +1,133 @@
+"""Regressors and holidays."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import jts
+from jts import blocks as b
+
+pytestmark = pytest.mark.usefixtures("released")
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=46)
+TABLE = pd.DataFrame({"time": range(46), "x": X, "y": 20 + 2 * X + RNG.normal(size=46)})
+PAST, NEXT = TABLE[:40], TABLE[40:].drop(columns="y")
+SERIES = jts.TimeSeries.from_frame(PAST.drop(columns="x"))
+KNOWN = "Intercept() + Noise(1)"
+
+
+def least_squares():
+    design = np.column_stack([np.ones(40), X[:40]])
+    covariance = np.linalg.inv(design.T @ design)
+    return covariance @ design.T @ PAST.y.to_numpy(), covariance
+
+
+def test_a_prior_combines_with_the_data_and_carries_into_the_forecast():
+    fit = jts.fit(
+        SERIES, "Intercept()", regressors=PAST, effects={"x": jts.Effect(b.Normal(1, 0.15))}
+    )
+    mean, covariance = least_squares()
+    covariance *= np.sum((PAST.y - mean[0] - mean[1] * X[:40]) ** 2) / 37
+    gain = covariance[1] / (covariance[1, 1] + 0.15**2)
+    mean, covariance = mean + gain * (1 - mean[1]), covariance - np.outer(gain, covariance[1])
+    found = fit.coefficients().iloc[0]
+    assert found["mean"] == pytest.approx(mean[1], abs=0.02)
+    assert found["sd"] == pytest.approx(covariance[1, 1] ** 0.5, rel=0.08)
+    forecast = jts.forecast(fit, 2, draws=8192, future=NEXT.assign(x=30.0))
+    assert forecast.mean[0, 1] == pytest.approx(mean @ [1, 30], abs=0.5)
+    assert forecast.draws[:, 0, 1].std() == pytest.approx(
+        (900 * covariance[1, 1] + 1) ** 0.5, rel=0.1
+    )
+
+
+def test_a_sign_truncates_the_coefficient():
+    flat = jts.Effect(b.Normal(0, 1e3), sign=-1)
+    fit = jts.fit(SERIES, "Intercept()", regressors=PAST.assign(x=X[6:]), effects={"x": flat})
+    line = stats.linregress(X[6:], PAST.y)
+    expected = stats.truncnorm.mean(-np.inf, -line.slope / line.stderr, line.slope, line.stderr)
+    found = fit.coefficients([0.999]).iloc[0]
+    assert found["q0.999"] < 0 and found["mean"] == pytest.approx(expected, rel=0.12)
+
+
+def test_scenarios_differ_by_the_effect_alone():
+    fit = jts.fit(SERIES, "RandomWalk() + Seasonal(4)", regressors=PAST)
+    raised = NEXT.assign(x=NEXT.x + (NEXT.time == 44))
+    base, other = (jts.forecast(fit, 6, future=table).mean[0] for table in (NEXT, raised))
+    np.testing.assert_allclose(other - base, [0, 0, 0, 0, 2, 0], atol=0.3)
+    np.testing.assert_allclose(np.delete(other, 4), np.delete(base, 4))
+    assert "x" in set(jts.decompose(fit, draws=8).to_frame().component)
+    with pytest.raises(jts.InputError, match="x has no value at 44 and 45"):
+        jts.forecast(fit, 6, future=NEXT[:4])
+
+
+def test_a_drifting_coefficient_ends_where_the_data_do():
+    y = 5 + np.linspace(0, 4, 120) * (x := RNG.normal(size=120)) + 0.3 * RNG.normal(size=120)
+    table = pd.DataFrame({"time": range(120), "x": x})
+    fit = jts.fit(
+        jts.TimeSeries.from_array(y),
+        "Intercept()",
+        regressors=table,
+        effects={"x": jts.Effect(drift=True)},
+    )
+    assert fit.coefficients()["mean"][0] == pytest.approx(4, abs=0.4)
+
+
+def test_weak_regressors_are_named_and_pooling_carries_them(notes):
+    rng, frames = np.random.default_rng(1), []
+    for shop in range(8):
+        promo = (rng.random(42) < 0.25) * (shop > 0)
+        y = 50 * (shop + 1) * np.exp(0.4 * promo + 0.03 * rng.normal(size=42))
+        frames.append(pd.DataFrame({"shop": f"s{shop}", "time": range(42), "promo": promo, "y": y}))
+    table = pd.concat(frames).assign(
+        tax=1.0, promo=lambda t: 1.0 * t.promo, twin=lambda t: 2 * t.promo
+    )
+    series = jts.TimeSeries.from_frame(table, value="y", keys="shop")
+    jts.fit(series, "Intercept()", regressors=table)
+    assert "tax: constant" in notes() and "promo and twin: collinear" in notes()
+
+    fit = jts.fit(series, regressors=table[["shop", "time", "promo"]], hierarchy="shop")
+    future = pd.DataFrame({"time": [42, 43], "promo": [0.0, 1.0]})
+    mean = jts.forecast(fit, 2, future=future).mean
+    np.testing.assert_allclose(mean[1:, 1] / mean[1:, 0], np.exp(0.4), rtol=0.15)
+    np.testing.assert_allclose(mean[0], mean[1:].sum(axis=0))
+
+
+@pytest.mark.parametrize("step", ["D", "W-MON", "ME"])
+def test_a_holiday_acts_on_the_period_that_holds_it(step):
+    easters = pd.date_range("2016", periods=9, freq=pd.offsets.Easter())
+    times = pd.date_range("2016", "2024-06", freq=step)
+    periods = times.to_period({"D": "D", "W-MON": "W", "ME": "M"}[step])
+    holds = periods.isin(easters.to_period(periods.freq))
+    y = 10 + 5 * holds + 0.1 * np.random.default_rng(0).normal(size=len(times))
+    split = times.searchsorted(pd.Timestamp("2024"))
+    series = jts.TimeSeries.from_array(y[:split], times[:split])
+    fit = jts.fit(
+        series, "Intercept()", holidays=pd.DataFrame({"holiday": "Easter", "date": easters})
+    )
+    np.testing.assert_allclose(
+        jts.forecast(fit, len(y) - split, draws=64).mean[0], y[split:], atol=0.5
+    )
+
+
+def test_a_countrys_holidays_have_names_and_windows():
+    days = pd.date_range("2021", "2023-12-20")
+    y = 10 - 4 * (days.strftime("%m-%d") == "12-24") + 0.1 * RNG.normal(size=len(days))
+    fit = jts.fit(jts.TimeSeries.from_array(y, days), "Intercept()", holidays=jts.Holidays("DE", 1))
+    assert "Christmas Day -1" in set(fit.coefficients().regressor)
+    np.testing.assert_allclose(jts.forecast(fit, 5).mean[0], [10, 10, 10, 6, 10], atol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"holidays": "XX"}, "no country"),
+        ({"holidays": "DE"}, "need dates"),
+        ({"regressors": PAST[:9]}, "x has no value at 9, 10"),
+        ({"regressors": PAST, "effects": {"z": jts.Effect()}}, "z: effects"),
+        ({"regressors": PAST, "model": "AR1() + StudentT()"}, "need the bank"),
+    ],
+)
+def test_bad_inputs_are_named(options, message):
+    with pytest.raises(jts.InputError, match=message):
+        jts.fit(SERIES, **options)

@@ -1,0 +1,209 @@
+"""Updates against refits, outliers, and saved fits."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jts
+
+pytestmark = pytest.mark.usefixtures("released")
+MONTHS = pd.date_range("2018-01", periods=72, freq="MS")
+SEASON = 1 + 0.2 * np.sin(np.arange(72) * np.pi / 6)
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format1.jts"
+
+
+def sales(count=3, seed=0):
+    rng = np.random.default_rng(seed)
+    levels = np.cumsum(0.01 * rng.normal(size=(count, 72)), axis=1)
+    return 100 * SEASON * np.exp(levels + 0.02 * rng.normal(size=levels.shape))
+
+
+def monthly(values, names=None):
+    return jts.TimeSeries.from_array(values, MONTHS[: np.shape(values)[-1]], names=names)
+
+
+def test_appending_equals_filtering_from_the_start():
+    values, x = sales(), pd.DataFrame({"time": MONTHS, "x": np.cos(np.arange(72.0))})
+    values[0, 62] = values[1, 30] = values[2, 64:] = np.nan
+    model = "RandomWalk(AR1(0, 0.5, 0.3), 1) + Seasonal(12, 10, 1, 1) + Noise(2)"
+    options = {"regressors": x, "effects": {"x": jts.Effect(jts.blocks.Normal(0, 1))}}
+    for more in ({}, options):
+        whole, fit = (jts.fit(monthly(values[:, :n]), model, **more) for n in (66, 60))
+        if more:  # whose scale the first fit has set
+            whole = jts.update(fit, monthly(values[:, :66])[60:])
+        for part in (slice(60, 61), slice(61, 66)):
+            fit = jts.update(fit, monthly(values)[part])
+        assert fit.series.equals(whole.series) and fit.engine.weighted.weighed.max() == 59
+        np.testing.assert_allclose(
+            fit.log_evidence, whole.log_evidence, atol=0.01 if more else 1e-7
+        )
+        ours, theirs = (jts.forecast(f, 4) for f in (fit, whole))
+        np.testing.assert_allclose(ours.mean, theirs.mean, rtol=1e-7)
+        np.testing.assert_allclose(ours.quantiles(), theirs.quantiles(), rtol=0.005)
+
+
+def test_appending_moves_the_weights_as_a_refit_would():
+    values = np.cumsum(np.random.default_rng(0).normal(size=42))
+    values[30:] += 1.5 * (-1) ** np.arange(12)
+    method = jts.Bank(kept=1024, candidates=1024)
+    fit, refit = (jts.fit(monthly(values[:n]), "RandomWalk()", method=method) for n in (30, 33))
+    fit = jts.update(fit, monthly(values)[30:33])
+    assert fit.engine.weighted.log_weights.any()
+    assert fit.log_evidence == pytest.approx(refit.log_evidence, abs=0.12)
+    np.testing.assert_allclose(
+        *(jts.forecast(f, 2, draws=8192).quantiles() for f in (fit, refit)), atol=0.12
+    )
+
+
+def test_a_large_panel_takes_repeats_revisions_newcomers_and_stops(notes):
+    values, names = sales(150), [f"s{i}" for i in range(150)]
+    fit = jts.fit(monthly(values[:, :60], names))
+    before = jts.forecast(fit, 3, draws=64).draws
+    again = jts.update(fit, monthly(values, names)[55:60])
+    np.testing.assert_array_equal(jts.forecast(again, 3, draws=64).draws, before)
+    assert "Revised" not in notes()
+
+    new = monthly(values, names)[60:61].to_frame().query("series != 's1'")
+    revised = monthly(2 * values[2], ["s2"])[:61].to_frame()
+    newcomer = monthly(values[0], ["new"])[58:61].to_frame()
+    later = jts.update(fit, pd.concat([new.query("series != 's2'"), revised, newcomer]))
+    assert "Revised 60 past values: series=s2 at 2018-01-01" in notes()
+    result = jts.forecast(later, 3, draws=256)
+    assert result.times[3] == MONTHS[60] and result.times[0] == MONTHS[61]
+    np.testing.assert_allclose(
+        result.mean[[2, 3, -1]], values[[2, 3, 0], 61:64] * [[2], [1], [1]], rtol=0.12
+    )
+    assert np.mean(later.engine.inner.weighted.weighed == 59) > 0.9
+    np.testing.assert_array_equal(jts.forecast(fit, 3, draws=64).draws, before)
+
+
+def test_a_hierarchy_of_counts_grows_by_a_leaf_and_still_adds_up():
+    values = np.random.default_rng(0).poisson(2, (4, 41))
+    fit = jts.fit(monthly(values[:3, :39], list("abc")), hierarchy="series")
+    fit = jts.update(fit, monthly(values[:3], list("abc"))[39:40])
+    fit = jts.update(fit, monthly(values, list("abcd"))[40:])
+    draws = jts.forecast(fit, 2, draws=64).draws
+    assert draws.shape[1] == 5 and (draws[:, 0] == draws[:, 1:].sum(axis=1)).all()
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"series": ["0"], "time": ["2023-01-15"], "value": [1]}, "falls between"),
+        ({"series": ["0"], "time": ["2203-01-01"], "value": [1]}, "mistyped"),
+        ({"time": ["2023-01-01"], "value": [1]}, "key columns"),
+    ],
+)
+def test_bad_rows_are_named(row, message):
+    with pytest.raises(jts.InputError, match=message):
+        jts.update(jts.fit(monthly(sales()[:, :60])), row)
+
+
+@pytest.mark.parametrize("place", [0, 30, 59])
+def test_a_value_100_times_too_large_is_flagged_and_barely_matters(place):
+    values = sales()[:, :60]
+    clean = jts.forecast(jts.fit(monthly(values)), 12).quantiles()
+    values[1, place] *= 100
+    fits = [
+        jts.fit(monthly(values)),
+        jts.update(jts.fit(monthly(values[:, :59])), monthly(values)[59:]),
+    ]
+    for fit in fits:
+        np.testing.assert_allclose(jts.forecast(fit, 12).quantiles(), clean, rtol=0.025)
+        assert fit.anomalies()[["series", "time"]].values.tolist() == [["1", MONTHS[place]]]
+    scores = fit.anomalies(flagged_only=False).query("~flagged").score
+    assert scores.std() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("factor", [0.6, 1.5, 4])
+def test_the_forecast_follows_a_lasting_shift_within_a_few_points(factor):
+    values = sales(1)[0] * np.where(np.arange(72) < 56, 1, factor)
+    fit = jts.fit(monthly(values[:56]))
+    for month in range(56, 60):
+        fit = jts.update(fit, monthly(values)[month : month + 1])
+    np.testing.assert_allclose(
+        jts.forecast(fit, 6).quantiles([0.5])[0, 0], values[60:66], rtol=0.12
+    )
+
+
+def test_an_outlier_among_small_counts_is_set_aside():
+    values = np.random.default_rng(0).poisson(2, 60) * np.append(np.ones(59), 0) + np.append(
+        np.zeros(59), 200
+    )
+    fit = jts.fit(monthly(values))
+    assert jts.forecast(fit, 3).mean.max() < 3 and fit.anomalies().time.tolist() == [MONTHS[59]]
+
+
+def hourly():
+    times = pd.date_range("2024-03-25 00:30", periods=200, freq="h", tz="Europe/Berlin")
+    wave = np.array([5 + np.sin(times.hour / 4), np.arange(200) % 5 == 0])
+    return jts.TimeSeries.from_array(wave + [[0.01], [0]] * np.cos(np.arange(200) ** 2), times)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"season": 6, "hierarchy": "series"},
+        {"model": "AR1()", "holidays": pd.DataFrame({"date": ["2024-03-29"], "holiday": "=a"})},
+        {"model": "Intercept()", "method": jts.Bank(), "hierarchy": [[1, 1], [1, 0], [0, 1]]},
+        {"model": "Changepoint(Intercept(), Intercept())"},
+        {"model": "DiscreteSeasonal(5, by=()) + AR1(by=()) + Intercept()"},
+    ],
+    ids=["automatic", "holidays", "matrix", "sampled", "shared"],
+)
+def test_a_saved_fit_gives_the_same_times_and_forecast(options, tmp_path):
+    fit = jts.fit(hourly(), **options)
+    jts.save(fit, tmp_path / "fit.jts")
+    frames = [
+        jts.forecast(f, 3, draws=64).to_frame() for f in (fit, jts.load(tmp_path / "fit.jts"))
+    ]
+    pd.testing.assert_frame_equal(*frames)
+    assert str(frames[1].time.dt.tz) == "Europe/Berlin"
+
+
+def rewritten(target, **changes):
+    with zipfile.ZipFile(FIXTURE) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            data = old.read(name)
+            new.writestr(
+                name, json.dumps(json.loads(data) | changes) if name == "fit.json" else data
+            )
+    return target
+
+
+def test_the_first_format_opens_whole_whatever_becomes_of_its_state(tmp_path):
+    expected = pd.read_csv(FIXTURE.with_suffix(".csv"))["mean"]
+    future = pd.DataFrame({"time": MONTHS[48:52], "price": 2.0})
+    for path in (FIXTURE, rewritten(tmp_path / "old.jts", layout={})):
+        fit = jts.load(path)
+        np.testing.assert_array_equal(fit.recipe.series.values, sales(2)[:, :48].round(2))
+        np.testing.assert_allclose(
+            jts.forecast(fit, 3, future=future).mean.ravel(), expected, rtol=0.03
+        )
+    row = pd.DataFrame({"series": ["0", "1"], "time": MONTHS[48], "value": 100.0, "price": 2.0})
+    assert jts.update(jts.load(FIXTURE), row).series.shape == (3, 49)
+
+
+def test_a_damaged_or_newer_file_gets_a_message(tmp_path):
+    with pytest.raises(jts.InputError, match="newer jts"):
+        jts.load(rewritten(tmp_path / "new.jts", format=2))
+    data = FIXTURE.read_bytes()
+    middle = len(data) * 2 // 3
+    for broken in (
+        data[:middle],
+        b"a,b\n1,2\n",
+        data[:middle] + bytes(range(64)) + data[middle + 64 :],
+    ):
+        (tmp_path / "bad.jts").write_bytes(broken)
+        with pytest.raises(jts.InputError, match="damaged"):
+            jts.load(tmp_path / "bad.jts")
+
+
+def test_results_show_text_as_text():
+    fit = jts.fit(monthly(sales()[:, :60], ["<b>", "$a$", "\x1b[31m"]))
+    for result in (fit, jts.forecast(fit, 2, draws=64)):
+        assert "&lt;b&gt;" in result._repr_html_() and "\x1b" not in str(result)
