@@ -89,7 +89,7 @@ class Panel:
 
     @functools.cached_property
     def patterns(self) -> Int[np.ndarray, " n"]:
-        """Equal for series with the same gaps, columns and jumps of the clock, however long they are."""
+        """Equal for series with the same gaps, columns and jumps of the clock, at any length."""
         gappy = np.flatnonzero(self.observed.sum(axis=1) < self.ends)
         gaps = [np.flatnonzero(~self.observed[i, : self.ends[i]]).tobytes() for i in gappy]
         codes = np.zeros(len(self.values), np.int64)

@@ -15,7 +15,7 @@ FEWEST_VALUES, WINDOW, CYCLES, SECOND_LOOKS = 8, 5, 3, 2
 # An outlier is this many times as far out as this quantile of its series' deviations.
 TIMES, QUANTILE = 8.0, 0.8
 # So is a level shift, in its one step and in the medians of this many values on either side.
-SHIFT_TIMES, LASTING = 7.0, 3
+SHIFT_TIMES, LASTING = 5.5, 3
 # With no other season to look at, or neighbours on one side only, it must be further still.
 UNSEEN_SEASON, ONE_SIDED = 3.0, 1.4
 # And so must a last value or two, which may be the start of something.
@@ -62,6 +62,11 @@ def _screened(values: np.ndarray, lags: list[int], open_to: np.ndarray) -> Scree
     logged = lowest + offset > 0
     logs = np.where(logged, np.log(np.where(logged, values + offset, 1)), values)
     ends = values.shape[1] - np.argmax(~np.isnan(values[:, ::-1]), axis=1)[:, None]
+    # A series that sinks steadily to zero plunges in its logarithm.
+    falls = -np.diff(values, axis=1, prepend=np.nan)
+    open_to = open_to & ~(
+        (falls > 0) & (falls < 2 * _quantile(abs(falls), QUANTILE)) & (values < middle / 4)
+    )
     # Mostly zeros, with some sales: there is nothing to stand out from.
     known = logs, logged, ends, open_to & (middle > 0)
 
@@ -131,7 +136,7 @@ def _departures(
 
 
 def _adjusted(x: np.ndarray, lags: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The usual steps added up; with the steps that other seasons take; and where those are seen."""
+    """The usual steps added up; with those that other seasons take; and where these are seen."""
     steps, changes = np.arange(x.shape[1]), np.diff(x, axis=1, prepend=np.nan)
     slope = np.nan_to_num(_quantile(changes, 0.5))
     changes, taken, sure = changes - slope, np.zeros_like(x), np.full(x.shape, not lags)

@@ -77,7 +77,7 @@ class Inputs:
                 f"{listing(unknown)} is no regressor. They are {listing(names) or 'none'}."
             )
         joined = (
-            merging.merged(old, _keyed_like(old, added[name]), quiet=quiet)
+            merging.merged(*_alike(old, added[name], series.labels), quiet=quiet)
             if name in added
             else old
             for name, old in zip(names, self.regressors, strict=True)
@@ -222,13 +222,17 @@ def report_weak(inputs: Inputs, series: TimeSeries) -> None:
             )
 
 
-def _keyed_like(old: TimeSeries, new: TimeSeries) -> TimeSeries:
-    """Values that are given for fewer keys hold for all the series that have those."""
-    if not set(new.labels.columns) < set(old.labels.columns):
-        return new
-    sources = _rows_of(new, old.labels)
-    rows = np.flatnonzero(sources >= 0)
-    return TimeSeries.of(new.rows.take(sources[rows]), old.labels.take(rows.tolist()), new.calendar)
+def _alike(old: TimeSeries, new: TimeSeries, labels: Labels) -> tuple[TimeSeries, TimeSeries]:
+    """With the same keys. Values given for fewer hold for all the series that have those."""
+
+    def spread(regressor: TimeSeries) -> TimeSeries:
+        sources = _rows_of(regressor, labels)
+        own = labels.take((rows := np.flatnonzero(sources >= 0)).tolist())
+        own = dataclasses.replace(own, value=regressor.labels.value)
+        return TimeSeries.of(regressor.rows.take(sources[rows]), own, regressor.calendar)
+
+    same = set(old.labels.columns) == set(new.labels.columns)
+    return (old, new) if same else (spread(old), spread(new))
 
 
 def _rows_of(regressor: TimeSeries, labels: Labels) -> np.ndarray:

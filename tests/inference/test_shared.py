@@ -72,15 +72,17 @@ def test_pooled_scores_keep_their_prior_and_subsampling_is_unbiased():
         u = np.random.default_rng(0).normal(size=(20_000, size))
         z = jax.vmap(lambda u: jax.vmap(lambda own: own.scores(u, 5))(places))(u)[..., 0]
         expected = 0.5 * (O[:, None] == O) + 0.5 * np.eye(6)
-        np.testing.assert_allclose(np.cov(z.T), expected, atol=0.04)
+        np.testing.assert_allclose(np.cov(np.asarray(z).T), expected, atol=0.04)
 
         inputs = density, jax.numpy.asarray(simulated(5)), Data(None, np.arange(5.0), *np.ones(6))
         places, keys = jax.device_put(places), jax.random.split(jax.random.key(0), 4000)
         some = jax.jit(
-            jax.vmap(lambda key: joint.log_likelihood(u[0] + 0 * z[0, 0], key, *inputs, places, 2))
+            jax.vmap(
+                lambda key: joint.log_likelihood(jax.numpy.asarray(u[0]), key, *inputs, places, 2)
+            )
         )
         whole = joint.log_likelihood(jax.numpy.asarray(u[0]), None, *inputs, places)
-        assert some(keys).mean() == pytest.approx(whole, rel=0.02)
+        assert float(some(keys).mean()) == pytest.approx(float(whole), rel=0.02)
 
 
 def test_the_amount_of_pooling_is_learned():

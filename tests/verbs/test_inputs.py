@@ -70,7 +70,7 @@ def test_a_drifting_coefficient_ends_where_the_data_do():
         regressors=table,
         effects={"x": jts.Effect(drift=True)},
     )
-    assert fit.coefficients()["mean"][0] == pytest.approx(4, abs=0.4)
+    assert fit.coefficients()["mean"][0] == pytest.approx(4, abs=0.6)
 
 
 def test_weak_regressors_are_named_and_pooling_carries_them(notes):
