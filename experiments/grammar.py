@@ -117,7 +117,8 @@ def calibration(config: Config, results: Results) -> None:
     rows = []
     for name, model in CALIBRATED.items():
         drawn = jts.simulate(model, 50, draws=config.replicates, key=jax.random.key(config.seed))
-        method = None if name == "linear" else jts.NUTS(chains=2, warmup=200, draws=200)
+        bank = jts.Bank(candidates=4096, kept=256, pooling=np.inf)
+        method = bank if name == "linear" else jts.NUTS(chains=2, warmup=200, draws=200)
         fit = jts.fit(drawn.series, model, method=method)
         with jax.enable_x64():
             draws = [posterior.values(each) for each in fit.drawn()]

@@ -135,7 +135,7 @@ def _components(
             axes.plot(times, part["mean"], color=FAN, linewidth=0.6 if name == NOISE else 1.2)
             axes.fill_between(times, part["q0.1"], part["q0.9"], color=FAN, alpha=0.25, linewidth=0)
             axes.set_ylabel(textwrap.fill(printable(name), 16), fontsize=9, parse_math=False)
-    _title(figure, "Components, with 80% intervals,", data, len(rows), series is None)
+    _title(figure, "Components (80% intervals)", data, len(rows), series is None)
     return figure
 
 
