@@ -407,7 +407,7 @@ def main() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     # jaxlib 0.10.1 prints a false alarm for each kernel that it loads from the cache.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     # Importing JAX and pandas makes a million objects, none of them garbage.
     gc.set_threshold(200_000)
     try:

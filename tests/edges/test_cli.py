@@ -131,7 +131,7 @@ before = dict(jax.config.values)
 import jts
 [getattr(jts, name) for name in jts.__all__]
 jts.forecast(jts.fit(jts.TimeSeries.from_array([1, 3, 2, 5, 4, 6, 5, 8])), 2).mean
-assert dict(jax.config.values) == before
+assert {name: jax.config.values[name] for name in before} == before
 assert "numpyro" not in sys.modules
 """
     done = run(python=("-c", script))

@@ -197,7 +197,7 @@ def test_intervals_cover_at_their_rates(model, method, record_property):
     low95, low80, high80, high95 = jts.forecast(fit, 6).quantiles([0.025, 0.1, 0.9, 0.975])
     cover80 = np.mean((low80 <= y[:, 48:]) & (y[:, 48:] <= high80))
     cover95 = np.mean((low95 <= y[:, 48:]) & (y[:, 48:] <= high95))
-    record_property("coverage", (cover80, cover95))
+    record_property("coverage", (float(cover80), float(cover95)))
     assert cover80 == pytest.approx(0.80, abs=0.02)
     assert cover95 == pytest.approx(0.95, abs=0.01)
 
