@@ -99,6 +99,16 @@ class Panel:
         jumps = (np.diff(self.clock) != 1).any()
         return codes * (self.phases.max() + 1) + self.phases * jumps
 
+    @property
+    def local_steps(self) -> Int[np.ndarray, "n steps"] | None:
+        """Each step as the local clock counts it, if that ever jumps."""
+        if (np.diff(self.clock) == 1).all():
+            return None
+        steps = self.phases[:, None] + np.arange(self.values.shape[1])
+        later = np.maximum(steps - len(self.clock) + 1, 0)
+        times = self.clock[steps - later] + later - self.clock[self.phases, None]
+        return np.maximum(np.floor(times), 0).astype(int)
+
     @functools.cached_property
     def shifts(self) -> Float[np.ndarray, " n"]:
         if self.shift is not None:

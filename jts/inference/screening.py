@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jts.inference.panel import ZERO_SHIFT
 
@@ -38,8 +38,21 @@ def screened(
     values: Float[np.ndarray, "n steps"],
     periods: Sequence[float],
     spared: Bool[np.ndarray, "n steps"] | None,
+    places: Int[np.ndarray, "n steps"] | None = None,
 ) -> Screened:
-    """Each row begins with a value. Steps that are `spared` are neither outliers nor shifts."""
+    """Each row begins with a value. Steps that are `spared` are neither outliers nor shifts.
+
+    `places` give the steps on a local clock, by which the seasons are then compared.
+    """
+    if places is not None:
+        cells, shape = (np.arange(len(values))[:, None], places), (len(values), places.max() + 1)
+        local, left = np.full(shape, np.nan), np.zeros(shape, bool)
+        np.fmax.at(local, cells, values)
+        left[cells] = False if spared is None else spared
+        plain, level = (part[cells] for part in screened(local, periods, left))
+        # Of an hour that comes twice, the lesser value stays, but moves with the level.
+        own = np.where(values == local[cells], plain, values)
+        return Screened(own, own + (level - plain))
     result, size = Screened(values.copy(), values.copy()), max(AT_ONCE // values.shape[1], 1)
     open_to = ~np.isnan(values) & (True if spared is None else ~spared)
     open_to &= open_to.sum(axis=1, keepdims=True) >= FEWEST_VALUES

@@ -111,14 +111,8 @@ class Banking:
         if self.periods is None:
             return panel, panel.values
         spared = panel.columns.eventful if panel.columns else None
-        if self.periods and len(jumps := np.flatnonzero(np.diff(panel.clock) != 1)):
-            # Across a change of the clock, the same step of another day or week is another hour.
-            reach = screening.CYCLES * max(p for p in self.periods if p <= 7 * min(self.periods))
-            steps = np.arange(len(panel.clock) + panel.values.shape[1])
-            near = (abs(steps[:, None] - jumps) <= reach).any(axis=1)
-            near = near[panel.phases[:, None] + steps[: panel.values.shape[1]]]
-            spared = near if spared is None else near | spared
-        plain, level = screening.screened(panel.values, self.periods, spared)
+        places = panel.local_steps if self.periods else None
+        plain, level = screening.screened(panel.values, self.periods, spared, places)
         return dataclasses.replace(panel, values=level), plain
 
     def _engine(
