@@ -185,6 +185,7 @@ class Fit:
             np.array(part) for part in zip(*(found[s] for s in self._sources[rows]), strict=True)
         )
         names, shares = self.recipe.inputs.names, checked_levels(quantiles)
+        draws = draws[:, : len(names)]
         columns = {"mean": draws.mean(axis=2), "sd": draws.std(axis=2)}
         columns |= zip(quantile_names(shares), np.quantile(draws, shares, axis=2), strict=True)
         columns["relative"] = columns["mean"] / levels[:, None]
@@ -281,14 +282,10 @@ def fit(
         how = How.of(parse(model), method, allow_negative, key)
     if how.shared and reconcile not in (None, "bottom_up"):
         raise InputError("A model that shares is fitted to the leaves, which are added bottom_up.")
-    recipe = Recipe(
-        series,
-        how,
-        Inputs.of(series, regressors, effects, holidays),
-        follows_calendar=model is None and season is None,
-    )
-    if recipe.inputs:
-        report_weak(recipe.inputs, series)
+    if inputs := Inputs.of(series, regressors, effects, holidays):
+        report_weak(inputs, series)
+        inputs = inputs.with_delays(series.calendar) if model is None else inputs
+    recipe = Recipe(series, how, inputs, follows_calendar=model is None and season is None)
     if hierarchy is not None:
         way = "bottom_up" if how.shared else reconcile or "balanced"
         ended = (

@@ -1,6 +1,8 @@
 """Regressors and holidays, as columns at the times of each series."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +16,7 @@ from jts.hierarchy.nodes import Hierarchy
 from jts.inference.panel import Columns
 from jts.reporting import listing, log
 from jts.series import alignment, layout, merging
-from jts.series.calendar import Calendar
+from jts.series.calendar import DAY, Calendar
 from jts.series.holidays import Holidays
 from jts.series.labels import Labels
 from jts.series.table import Table
@@ -23,6 +25,8 @@ from jts.series.timeseries import TimeSeries
 MOST_REGRESSORS, COLLINEAR = 50, 0.999
 # Values whose regressors are missing are left out, up to this share of them.
 MOST_LEFT_OUT = 0.2
+# With steps shorter than a day, an effect may build up over about so many hours.
+DELAYS, MOST_DELAYED = (3, 12, 48), 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class Inputs:
     effects: tuple[Effect, ...] = ()
     holidays: Holidays | None = None
     holiday_names: tuple[str, ...] = ()
+    delayed: tuple[int, ...] = ()  # the regressors whose effects may take time to build up
 
     @staticmethod
     def of(
@@ -55,6 +60,12 @@ class Inputs:
         known = holidays.names(series.calendar, series.calendar.ticks(list(series.span)))
         return dataclasses.replace(inputs, holidays=holidays, holiday_names=known)
 
+    def with_delays(self, calendar: Calendar) -> "Inputs":
+        """For the regressors that are more than a switch."""
+        smooth = [k for k, each in enumerate(self.regressors) if len(np.unique(each.values)) > 3]
+        within_days = calendar.dated and calendar.even_step.ticks < DAY
+        return dataclasses.replace(self, delayed=tuple(smooth[:MOST_DELAYED]) * within_days)
+
     @property
     def names(self) -> list[str]:
         days = self.holidays.columns(self.holiday_names) if self.holidays else []
@@ -66,7 +77,8 @@ class Inputs:
         pairs = zip(self.names, self.effects, strict=False)
         own = tuple((name, 1, bool(effect.prior), effect.drift) for name, effect in pairs)
         days = len(self.names) - len(own)
-        return own + (("holidays", days, False, False),) * bool(days)
+        others = {"holidays": days, "delays": len(self.delayed) * len(DELAYS)}
+        return own + tuple((name, size, False, False) for name, size in others.items() if size)
 
     def extended(self, series: TimeSeries, more: Any, quiet: bool = False) -> "Inputs":
         """With further values, from a table that holds some of the regressors' columns."""
@@ -86,9 +98,8 @@ class Inputs:
 
     def lookup(self, labels: Labels, calendar: Calendar, hierarchy: Hierarchy | None) -> "Lookup":
         """`labels` are those of the series, or of the hierarchy's nodes."""
-        return Lookup(
-            self, labels, calendar, tuple(_table(r, labels, hierarchy) for r in self.regressors)
-        )
+        tables = tuple(_table(each, labels, hierarchy) for each in self.regressors)
+        return Lookup(self, labels, calendar, tables)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -105,15 +116,32 @@ class Lookup:
         sources = np.column_stack([starts, *(table[2][rows] for table in self.tables)])
         sources, which = np.unique(sources, axis=0, return_inverse=True)
         layout.require_room(len(sources) * len(self.inputs.names), steps)
-        ticks, parts = self.calendar.advance(sources[:, :1], np.arange(steps)), []
-        for (values, known, _), own in zip(self.tables, sources.T[1:], strict=True):
+        ticks = self.calendar.advance(sources[:, :1], np.arange(steps))
+
+        def read(number: int, values: np.ndarray) -> np.ndarray:
+            known = self.tables[number][1]
             places = np.minimum(known.searchsorted(ticks), len(known) - 1)
-            parts.append(
-                np.where(known[places] == ticks, values[own[:, None], places], np.nan)[..., None]
-            )
+            found = values[sources[:, [number + 1]], places]
+            return np.where(known[places] == ticks, found, np.nan)[..., None]
+
+        parts = [read(number, table[0]) for number, table in enumerate(self.tables)]
         if days := self.inputs.holidays:
             parts.append(days.counts(self.inputs.holiday_names, self.calendar, ticks))
+        parts += [np.nan_to_num(read(*arrears)) for arrears in self._arrears]
         return np.concatenate(parts, axis=2), which
+
+    @functools.cached_property
+    def _arrears(self) -> list[tuple[int, np.ndarray]]:
+        """How far each fading mean lags behind its regressor. These columns vanish when a value
+        lasts, so the regressor's own coefficient is its lasting effect."""
+        found = []
+        for number, hours in itertools.product(self.inputs.delayed, DELAYS):
+            values, ticks, _ = self.tables[number]
+            means = pd.DataFrame(values.T).ewm(
+                halflife=pd.Timedelta(hours=hours * np.log(2)), times=ticks.astype("M8[us]")
+            )
+            found.append((number, means.mean().to_numpy().T - values))
+        return found
 
     def columns(self, rows: np.ndarray, starts: np.ndarray, seen: np.ndarray) -> Columns:
         """Of series that begin at the ticks `starts`, and have values where they are `seen`."""
@@ -125,6 +153,7 @@ class Lookup:
         still = np.nanmax(values, axis=1) == np.nanmin(values, axis=1)
         scales = np.where(still, np.where(origins == 0, 1, abs(origins)), spreads)
         scales[:, len(self.tables) :] = 1
+        scales[:, len(self.inputs.names) :] = scales[:, [number for number, _ in self._arrears]]
         return Columns(np.nan_to_num(values - origins[:, None]), origins, scales, which)
 
     def future(
@@ -156,7 +185,7 @@ class Lookup:
         return series.with_values(np.where(lost, np.nan, rows.values))
 
     def lacking(self, row: int, columns: np.ndarray, ticks: np.ndarray, needed: Any = True) -> str:
-        gaps = np.isnan(columns) & np.reshape(needed, (-1, 1))
+        gaps = np.isnan(columns[:, : len(self.inputs.names)]) & np.reshape(needed, (-1, 1))
         names = listing(np.array(self.inputs.names)[gaps.any(axis=0)])
         times = ticks[gaps.any(axis=1)]
         dates = [*map(self.calendar.text, times[:4]), *[""] * (len(times) - 4)]

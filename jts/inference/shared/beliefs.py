@@ -28,6 +28,7 @@ class Belief(NamedTuple):
     mean: Float[np.ndarray, " owners"]
     sd: Float[np.ndarray, " owners"]
     reach: Float[np.ndarray, " owners"]  # how far from the mean the likelihood is next read
+    step: Float[np.ndarray, " owners"]  # the last
 
     @staticmethod
     def of(place: int, name: str, owner: Owner, members: np.ndarray, groups: Groups) -> "Belief":
@@ -38,7 +39,7 @@ class Belief(NamedTuple):
         if owners is None or (families is None) != (owner.around is None):
             raise InputError(f"{name} is shared by keys that cut across those of its block.")
         ones = np.ones(ids.max() + 1)
-        return Belief(place, owners, families, 0 * ones, ones, WIDEST * ones)
+        return Belief(place, owners, families, 0 * ones, ones, WIDEST * ones, 0 * ones)
 
 
 def scores(beliefs: Sequence[Belief], groups: int, size: int) -> Float[np.ndarray, "groups size"]:
@@ -71,12 +72,15 @@ def revised(
         step = np.clip((slope - (belief.mean - centre) / spread) * sd**2, -2 * WIDEST, 2 * WIDEST)
         # Past the best of the three readings, a parabola overshoots a cliff.
         step *= np.where(middle > np.maximum(low, high), 0.7, 1.0)
+        # A step that turns back is cut short, or the two could repeat for ever.
+        step = np.where(step * belief.step < 0, np.clip(step, *np.outer([-0.7, 0.7], abs(belief.step))), step)
         reach = np.clip(
             np.maximum(np.sqrt(reach * 3**0.5 * sd) * (abs(step) < sd), np.maximum(sd, abs(step))),
             NARROWEST,
             WIDEST,
         )
-        found.append(belief := belief._replace(mean=belief.mean + step, sd=sd, reach=reach))
+        belief = belief._replace(mean=belief.mean + step, sd=sd, reach=reach, step=step)
+        found.append(belief)
         table[:, belief.place] = belief.mean[belief.owners]
     return tuple(found)
 

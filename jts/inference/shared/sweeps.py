@@ -28,6 +28,9 @@ from jts.reporting import track
 
 # With counts, no update moves a signal by more than this, since Newton's steps can overshoot.
 LONGEST_STEP = 1.5
+# And a term joins only when those before it move by less than this, in root mean square. Otherwise
+# it would take up what they still owe, and sweeps would be very slow to hand that back.
+STILL = 0.03
 
 
 class State(NamedTuple):
@@ -128,7 +131,10 @@ def _swept(state: State, density: Density, y: Array, data: Data, tolerance: floa
     signals = [jax.device_put((term.mean, term.variance, term.members)) for term in found]
     scores = beliefs.scores(state.beliefs, len(y), len(density.names))
     law = observation(scores, data, density)
+    stirred = False
     for place, old in enumerate(found):
+        if stirred and changes[place] == np.inf:
+            return State(tuple(found), state.beliefs, state.sweeps + 1, False, tuple(changes))
         if resting[place]:
             continue
         precision, slope = jax.device_get(_sums(y, signals, law, old.members, old.mean.shape))
@@ -147,6 +153,8 @@ def _swept(state: State, density: Density, y: Array, data: Data, tolerance: floa
             typical**0.5, beliefs.change(old.beliefs, new.beliefs, isinstance(new, Fixed))
         )
         found[place], signals[place] = new, jax.device_put((new.mean, new.variance, new.members))
+        if isinstance(law, Observation):
+            stirred |= np.sum(precision * moves**2) > STILL**2 * precision.sum()
 
     if isinstance(law, Observation):
         left_out = _left_out(y, signals, law)
