@@ -38,11 +38,12 @@ MOST_EXPONENT = 40.0
 class Known(Block):
     """A path that has been drawn, in the place of the block that it was drawn from."""
 
-    value: Any
+    value: Any  # None once it is accounted for elsewhere
     has_level: bool = eqx.field(static=True)
 
     def lower(self) -> Component:
-        return dataclasses.replace(component.known(self.value), has_level=self.has_level)
+        signal = Component() if self.value is None else component.known(self.value)
+        return dataclasses.replace(signal, has_level=self.has_level)
 
 
 class Nonlinear(Block):

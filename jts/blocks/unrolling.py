@@ -52,9 +52,14 @@ class Linear(NamedTuple):
     has_level: bool
     dynamic: Float[Array, "steps p"]  # the two parts of the loading
     design: Float[Array, "steps q"]
+    known: Float[Array, "terms steps"]  # the terms that are drawn paths, which need no states
+
+    @property
+    def offset(self) -> Float[Array, " steps"]:
+        return self.known.sum(axis=0)
 
     def parts(self, states: Float[Array, "steps d"]) -> Float[Array, "terms steps"]:
-        return self.owners.astype(states.dtype) @ (states * self.space.loading).T
+        return self.known + self.owners.astype(states.dtype) @ (states * self.space.loading).T
 
 
 @dataclasses.dataclass
@@ -166,7 +171,7 @@ class Unrolling:
         if linear.design.size and not (demand.shocks.any() or demand.noise or linear.dynamic.size):
             # Waves that stand still need no state at each step.
             coefficients = start * jnp.sqrt(jnp.diag(space.initial.covariance))
-            parts = (linear.owners * coefficients) @ linear.design.T
+            parts = linear.known + (linear.owners * coefficients) @ linear.design.T
             return Path(parts.sum(axis=0), parts, linear.has_level)
         shocks = [self.noise() if moves else 0 * self.clock for moves in demand.shocks]
         states = kalman.generate(space, start, jnp.array(shocks).reshape(size, len(self.clock)).T)
@@ -185,7 +190,7 @@ class Unrolling:
         signal += white + seen * (filled - signal - errors) * space.noise / blurred.noise
         misfit = (filled - signal) ** 2 / variance + jnp.log(2 * jnp.pi * variance)
         self.log_weight += (
-            kalman.filter(blurred, pseudo).log_likelihood + jnp.sum(seen * misfit) / 2
+            kalman.filter(blurred, pseudo - linear.offset).log_likelihood + jnp.sum(seen * misfit) / 2
         )
         return Path(signal, parts, linear.has_level)
 
@@ -201,6 +206,10 @@ def _linear(parts: tuple[Block, ...], clock: Array, columns: Array | None) -> Li
     if shapes - {clock.shape}:
         raise InputError("A parameter is one number, or a path with a value for each step.")
 
+    known = jnp.stack([0 * clock + (p.value if isinstance(p, Known) else 0) for p in parts])
+    parts = tuple(Known(None, p.has_level) if isinstance(p, Known) else p for p in parts)
+    varies = any(np.ndim(leaf) for leaf in jax.tree.leaves(parts))
+
     def at(step: Any) -> tuple[tuple[Array, Array], Array, Array]:
         total = component.add(lowered(parts, step))
         moves = total.transition, block_diag(total.disturbance, jnp.diag(total.drift))
@@ -208,7 +217,7 @@ def _linear(parts: tuple[Block, ...], clock: Array, columns: Array | None) -> Li
 
     steps = np.arange(len(clock))
     try:
-        moves, dynamic, noise = jax.vmap(at, out_axes=(None, 0, 0))(steps) if shapes else at(0)
+        moves, dynamic, noise = jax.vmap(at, out_axes=(None, 0, 0))(steps) if varies else at(0)
     except ValueError:
         # They vary too. A step's parameters govern the move that leads to it.
         moves, dynamic, noise = jax.vmap(at)(steps)
@@ -228,4 +237,5 @@ def _linear(parts: tuple[Block, ...], clock: Array, columns: Array | None) -> Li
         first.has_level,
         dynamic,
         design,
+        known,
     )

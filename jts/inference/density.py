@@ -259,7 +259,7 @@ class Density:
             return (mean := observation.mean(path.signal)), observation.variance(mean)
         linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
         filtered = kalman.filter(linear.space, y)
-        return filtered.mean, filtered.variance
+        return filtered.mean + linear.offset, filtered.variance
 
     def simulate(
         self, key: PRNGKeyArray, data: Data, level: Array
@@ -275,10 +275,11 @@ class Density:
         linear = unrolling.linear(model)
         states, y = kalman.simulate(second, linear.space, len(data.clock))
         shift = 0 if linear.level is None else level - states[0, linear.level]
-        return values, linear.parts(states).sum(axis=0) + shift, y + shift, None
+        return values, linear.parts(states).sum(axis=0) + shift, y + linear.offset + shift, None
 
     def anchored(self, linear: Linear, y: Array) -> tuple[Linear, Array]:
         """With an open level, the first value has only told the level, and is then left out."""
+        y = y - linear.offset
         if linear.level is None or self.space.shared:
             return linear, y
         space = linear.space
