@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jts.errors import InputError
     from jts.hierarchy.nodes import Hierarchy
     from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
+    from jts.kernels.devices import using
     from jts.kernels.scores import crps
     from jts.series.calendar import Step
     from jts.series.holidays import Holidays
@@ -73,6 +74,7 @@ _HOMES = {
     "simulate": "jts.verbs.simulate:simulate",
     "synthetic": "jts.synthetic",
     "update": "jts.verbs.update:update",
+    "using": "jts.kernels.devices:using",
     "write": "jts.edges.writing:write",
 }
 
@@ -119,6 +121,7 @@ __all__ = [
     "simulate",
     "synthetic",
     "update",
+    "using",
     "write",
 ]
 

@@ -190,7 +190,8 @@ class Unrolling:
         signal += white + seen * (filled - signal - errors) * space.noise / blurred.noise
         misfit = (filled - signal) ** 2 / variance + jnp.log(2 * jnp.pi * variance)
         self.log_weight += (
-            kalman.filter(blurred, pseudo - linear.offset).log_likelihood + jnp.sum(seen * misfit) / 2
+            kalman.filter(blurred, pseudo - linear.offset).log_likelihood
+            + jnp.sum(seen * misfit) / 2
         )
         return Path(signal, parts, linear.has_level)
 

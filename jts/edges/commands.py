@@ -90,7 +90,6 @@ class Asked(NamedTuple):
             raise InputError("A forecast needs --horizon.")
         checked_levels(self.quantiles)
         self.outputs.check(*inputs, self.future)
-        cache_compilation()
         _key(self.seed)
 
     def deliver(self, fit: jts.Fit, reading: dict[str, Any], future: Any) -> None:
@@ -169,7 +168,6 @@ def backtest(
     for name in by:
         require_choice("--by", name, GROUPINGS)
     outputs.check(data, sources.holiday_file(fitting["holidays"]))
-    cache_compilation()
     series, fitting = sources.history(data, reading, fitting)
     result = jts.backtest(series, key=_key(seed), **options, **fitting)
     if outputs.plot:
@@ -195,8 +193,6 @@ def rank(
     require_count("top", 1 if top is None else top, most=10**6)
     checked_levels(quantiles)
     (outputs := Outputs(out, forecast=forecast)).check(data)
-    cache_compilation()
-
     result = weigh(jts.read(data, **reading), key=(key := _key(seed)))
     if forecast and horizon:
         jts.write(jts.forecast(result.average(key=key), horizon, key).to_frame(quantiles), forecast)
@@ -221,8 +217,6 @@ def reconcile(
 ) -> None:
     checked_levels(quantiles)
     (outputs := Outputs(out)).check(data, residuals)
-    cache_compilation()
-
     reading = reading_options(reading, hierarchy)
     base = jts.read(data, **reading)
     same = reading | {"value": None}

@@ -3,12 +3,13 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import pydantic
 from pydantic import AfterValidator, Field, ValidationInfo
 
 from jts.errors import InputError
+from jts.kernels.devices import Device, Precision
 from jts.series.table import Options
 
 MAX_BYTES = 2**20
@@ -38,8 +39,8 @@ class Config(Section):
 
     job: str
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    device: Literal["cpu", "gpu", "tpu"] = "cpu"
-    precision: Literal["float32", "float64"] = "float64"
+    device: Device = "cpu"
+    precision: Precision = "float64"
 
 
 _READING: dict[str, Any] = {name: (kind, None) for name, kind in get_type_hints(Options).items()}

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import jax
 from pydantic import AfterValidator, Field
@@ -16,7 +16,7 @@ from jts.edges.configs import Config, Count, Place, Section
 from jts.edges.results import Results, collecting
 from jts.errors import InputError
 from jts.hierarchy.methods import Method
-from jts.kernels.precision import in_precision
+from jts.kernels import devices
 from jts.reporting import listing, log
 from jts.verbs.forecast import draws_for
 from jts.verbs.tables import QUANTILES, checked_levels
@@ -43,7 +43,6 @@ class _Forecasting(_Fitting, Config):
     horizon: Count
     draws: Count | None = None
     reading: configs.Reading = configs.Reading()  # type: ignore[valid-type]
-    precision: Literal["float64"] = "float64"
 
     def inputs(self) -> tuple[jts.TimeSeries, dict[str, Any]]:
         """The series, and the options to fit them with."""
@@ -108,20 +107,14 @@ def run(path: Path, changes: list[str], out: Path | None) -> None:
     keys = configs.load(path, changes)
     kind, work = _job(keys.get("job"), path)
     config = configs.checked(kind, keys, path)
-    try:
-        device = jax.devices(config.device)[0]
-    except RuntimeError:
-        raise InputError(
-            f"JAX finds no {config.device.upper()} here. Install its build for that device, or pass"
-            " --device cpu."
-        ) from None
     commands.cache_compilation()
     folder = out or Path("results", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}")
     with (
-        collecting(folder, config, device.device_kind) as results,
-        jax.default_device(device),
-        jax.enable_x64(config.precision == "float64"),
-        in_precision(config.precision),
+        devices.using(config.device, config.precision),
+        collecting(folder, config, devices.local()[0].device_kind) as results,
+        # For experiments that call JAX themselves.
+        jax.default_device(devices.local()[0]),
+        jax.enable_x64(devices.is_double()),
     ):
         work(config, results)
     log.info("Wrote %s.", folder)

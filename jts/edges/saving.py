@@ -21,6 +21,8 @@ from jts.hierarchy.nodes import Hierarchy
 from jts.inference import bank, borrowing, counts, density, filtering, methods, panel, sampling
 from jts.inference.shared import beliefs, joint, sweeps, terms
 from jts.kernels import kalman
+from jts.kernels.devices import Runtime
+from jts.kernels.precision import seed_of
 from jts.reporting import log
 from jts.series import calendar, holidays, labels
 from jts.series.timeseries import TimeSeries
@@ -41,6 +43,7 @@ RECIPE_CLASSES = (
 STATE_CLASSES = (
     *(
         Fit,
+        Runtime,
         base.Placement,
         base.Sentence,
         panel.Panel,
@@ -83,13 +86,15 @@ def save(fit: Fit, path: str | os.PathLike, *, reading: dict[str, Any] | None = 
     `reading` holds the options with which `jts update` is to read new tables.
     """
     if not isinstance(fit, Fit) or fit.recipe is None:
-        raise InputError("save takes the result of jts.fit. An average of models cannot be saved.")
+        raise InputError(
+            "save takes the result of jts.fit, but no average of models, or fit over hosts."
+        )
     require_destination(Path(path), FIT_FORMATS)
     arrays: dict[int, np.ndarray] = {}
     parts = {
         "recipe": fit.recipe,
         "reading": reading or {},
-        "state": dataclasses.replace(fit, recipe=None),
+        "state": dataclasses.replace(fit, recipe=None, runtime=Runtime()),
     }
     text = {"format": FORMAT, "jts": jts.__version__, "layout": LAYOUT}
     text |= {name: _encoded(part, arrays) for name, part in parts.items()}
@@ -169,7 +174,7 @@ def _encoded(value: Any, arrays: dict[int, np.ndarray]) -> Any:
             return {"sparse": each([value.data, value.indices, value.indptr, value.shape])}
         case jax.Array():
             return {
-                "key": np.asarray(jax.random.key_data(value)).tolist(),
+                "key": seed_of(value),
                 "kind": str(jax.random.key_impl(value)),
             }
         case np.ndarray(dtype=np.dtype(kind="O")):

@@ -13,10 +13,11 @@ from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
 from jts.inference import filtering, likelihood, pooling, refinement
-from jts.inference.batching import concatenate, groups, take
+from jts.inference.batching import concatenate, take
 from jts.inference.candidates import Candidates, Space
 from jts.inference.filtering import Choice, States
 from jts.inference.panel import Panel
+from jts.inference.pooling import VOTERS
 from jts.inference.settings import Bank
 from jts.kernels.lattice import lattice
 from jts.reporting import track
@@ -25,8 +26,6 @@ from jts.reporting import track
 SCOUTS = 128
 # ...or fewer, if they have more than this many patterns of gaps, which are dear.
 SCOUTED_PATTERNS = 32
-# This many learn the pooled prior; the rest follow in chunks as large, which bounds memory.
-VOTERS = 2048
 # A series' weights have collapsed when they are worth fewer candidates than this.
 COLLAPSED = 32
 # Refinement stops when no more than this share of the scouts have collapsed, or when it has had
@@ -88,22 +87,23 @@ def infer(
     settings: Bank,
     pools: Int[np.ndarray, " n"],
     earlier: tuple[Posterior, Candidates] | None = None,
+    stand_in: Panel | None = None,
 ) -> tuple[Posterior, Candidates]:
     """Weigh the candidates for every series of `panel`. Each pool learns its own prior.
 
-    An `earlier` posterior, of a larger panel, supplies both the candidates and the pools' priors.
+    The first series search and vote, so their order must be as good as random. An `earlier`
+    posterior, of a larger panel, supplies both the candidates and the pools' priors. Candidates are
+    weighed on the `stand_in`, if there is one, and those that are kept then filter `panel`.
     """
-    order = np.random.default_rng(0).permutation(len(panel.values))
-    # The pools take turns, so that the small ones have their scouts and voters too.
-    order = order[np.argsort(pd.Series(order).groupby(pools[order]).cumcount(), kind="stable")]
+    judged, order = stand_in or panel, pooling.in_turns(pools)
     voters, rest = order[:VOTERS], order[VOTERS:]
-    rest = rest[np.lexsort((panel.ends[rest], panel.patterns[rest]))]
+    rest = rest[np.lexsort((judged.ends[rest], judged.patterns[rest]))]
     chunks = [voters, *(rest[start : start + VOTERS] for start in range(0, len(rest), VOTERS))]
-    scouts = order[:SCOUTS][pd.factorize(panel.patterns[order[:SCOUTS]])[0] < SCOUTED_PATTERNS]
+    scouts = order[:SCOUTS][pd.factorize(judged.patterns[order[:SCOUTS]])[0] < SCOUTED_PATTERNS]
     if earlier:
         stock, known = _Stock(earlier[0].points, earlier[1], earlier[0].log_prior), None
     else:
-        stock, known = _search(space, panel, scouts, settings)
+        stock, known = _search(space, judged, scouts, settings)
 
     kinds = len(panel.powers)
     log_prior = np.repeat(stock.log_prior, kinds)
@@ -113,7 +113,7 @@ def infer(
     votes = dict(earlier[0].votes) if earlier else {}
     for rows in track(chunks, "Weighing candidates"):
         table = (
-            likelihood.table(space, panel, stock.candidates, rows, settings)
+            likelihood.table(space, judged, stock.candidates, rows, settings)
             if known is None
             else known
         )
@@ -122,17 +122,10 @@ def infer(
         log_evidence[rows] = logsumexp(exact + log_prior, axis=1) - np.log(choices)
         alone = pooling.normalised(scores + log_prior)
         sizes[rows] = refinement.effective_sizes(alone.reshape(table.scores.shape).sum(axis=2))
-        weights = np.empty_like(alone)
-        for members in groups(pools[rows]):
-            if (pool := int(pools[rows[members[0]]])) in votes:
-                weights[members] = pooling.informed(
-                    alone[members], prior, settings.pooling, votes[pool]
-                )
-            else:
-                weights[members] = pooling.pooled(alone[members], prior, settings.pooling)
-                votes[pool] = weights[members].sum(axis=0)
+        weights, votes = pooling.by_pool(alone, prior, settings.pooling, pools[rows], votes)
         picks[rows] = resampled(weights.reshape(table.scores.shape), settings.kept)
 
+    log_evidence[judged.counts != panel.counts] = np.nan
     transforms, picked = np.divmod(picks, len(stock.points))
     if known is not None:
         used, picked = np.unique(picked, return_inverse=True)

@@ -14,6 +14,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, Float
 from scipy.special import ndtri
 
+from jts.kernels import devices
 from jts.kernels.lattice import lattice
 
 CANDIDATES, KEPT = 128, 16
@@ -86,6 +87,11 @@ def moments(state: State, model: Candidate, own: Sizes, exposure: Any) -> tuple[
     return mean, doubt, mean * (1 + model.lumpiness * own.lump) + model.dispersion * mean**2
 
 
+def shape_of(mean: Any, variance: Any, most: float = 1e7) -> Any:
+    """Of the negative binomial with these moments."""
+    return (mean**2 / (variance - mean).clip(1e-30)).clip(max=most)
+
+
 def moved(state: State, model: Candidate, own: Sizes) -> State:
     square = (state.level + EMBER * own.mean) ** 2
     return State(
@@ -120,10 +126,10 @@ class Progress(NamedTuple):
     log_likelihood: Any  # less the counts' log factorials
 
 
-@jax.jit
+@devices.spread()
 def sweep(
     start: Progress, model: Candidate, own: Sizes, y: Any, exposure: Any, live: Any
-) -> tuple[Progress, Float[Array, "2 n steps"]]:
+) -> tuple[Progress, Float[Array, "n 2 steps"]]:
     """Leaves are series × candidates. A series stands still at steps where it is not `live`.
 
     With each count's mean and variance one step ahead, over the candidates.
@@ -132,7 +138,7 @@ def sweep(
     def step(now: Progress, inputs: tuple) -> tuple[Progress, Array]:
         count, factor, alive = (part[:, None] for part in inputs)
         mean, doubt, noise = moments(now.state, model, own, factor)
-        shape = jnp.minimum(mean**2 / jnp.maximum(doubt + noise - mean, 1e-30), MOST_SHAPE)
+        shape = shape_of(mean, doubt + noise, MOST_SHAPE)
         logs = gammaln(count + shape) - gammaln(shape) - shape * jnp.log1p(mean / shape)
         logs += count * jnp.log(mean / (mean + shape))
         state = moved(updated(now.state, model, own, factor, count), model, own)
@@ -141,7 +147,7 @@ def sweep(
         return Progress(state, total), jnp.stack([mean, doubt + noise]).mean(axis=2)
 
     end, predicted = jax.lax.scan(step, start, (y.T, exposure.T, live.T))
-    return end, jnp.moveaxis(predicted, 0, 2)
+    return end, predicted.T
 
 
 def ahead(
@@ -168,7 +174,7 @@ def ladders(
     reach = mean + 12 * np.sqrt(variance) + 8 * variance / mean
     unit = np.ceil(np.minimum(reach, draws * 2 * mean + 8) / MOST_UNITS)
     mean, variance = mean / unit, variance / unit**2
-    shape = np.minimum(mean**2 / np.maximum(variance - mean, 1e-300), 1e7)
+    shape = shape_of(mean, variance)
     chance = (mean / (mean + shape)).ravel()
     shape, offsets, log_mass = (
         shape.ravel(),

@@ -13,7 +13,7 @@ from jts.inference.batching import batches, concatenate, groups, power_of_two, t
 from jts.inference.candidates import Candidates, Space
 from jts.inference.dependence import WINDOW
 from jts.inference.panel import Panel
-from jts.kernels import strided
+from jts.kernels import devices, strided
 from jts.reporting import track
 
 # Series that share their gaps are scored in tiles of one of these sizes. The covariance recursion
@@ -87,14 +87,17 @@ def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums
         scored = panel.scored(members, steps)
         y = jnp.asarray(panel.z(members, steps).reshape(-1, steps).T)
         weights = jnp.asarray(np.repeat(scored, kinds, axis=0).T, y.dtype)
-        shared, calls = jax.device_put(timeline), on_device(_at_once(space, y.shape[1]))
+        shared = jax.device_put(timeline)
+        calls = on_device(devices.batch_size(_at_once(space, y.shape[1]), count))
         parts = [
             jax.device_get(_score(batch, shared, y, weights))
             for batch in track(calls, "Scoring candidates")
         ]
         squares, log_scales = take(concatenate(parts), slice(count))
         squares = squares.reshape(count, 2, -1, kinds)[:, :, :real]
-        totals = np.cumsum(log_scales, axis=2)[..., panel.ends[members[:real]] - 1, None]
+        totals = (log_scales.reshape(-1, steps) @ scored[:real].T.astype(float)).reshape(
+            count, 2, real, 1
+        )
         for table, part in zip(result, (squares, totals), strict=True):
             table[:, tile[:real]] = np.moveaxis(part, 0, 2)
     return result
@@ -158,7 +161,7 @@ def _calls(
     outputs: tuple[str, ...],
 ) -> Iterator[_Call]:
     steps, timeline_of = panel.padded_steps(space.stride), _timelines(space, panel)
-    size = min(_at_once(space, SERIES_PER_ITEM), 32)
+    usual = max(min(_at_once(space, SERIES_PER_ITEM), 32) // len(devices.local()), 1)
     span = panel.lengths.max() + 1
     histories = groups((panel.patterns * span + panel.lengths) * span + panel.ends)
     for rows in track(histories, "Filtering"):
@@ -174,6 +177,7 @@ def _calls(
         candidate, transform = np.divmod(code, z.shape[1])
         column = (np.arange(len(pairs)) - np.searchsorted(candidate, candidate)) % SERIES_PER_ITEM
         item = np.cumsum(column == 0) - 1
+        size = devices.batch_size(usual, item[-1] + 1)
         for slots in track(groups(item[pair_of_slot] // size), "Filtering"):
             pair = pair_of_slot[slots]
             own = slice(pair.min(), pair.max() + 1)
@@ -182,7 +186,7 @@ def _calls(
             y[local, :, column[own]] = z[pair_member[own], transform[own]]
             w[local, :, column[own]] = weighted[pair_member[own]]
             candidates = candidate[own][column[own] == 0]
-            swept = _settle(take(bank, np.resize(candidates, size)), shared, y, w, outputs)
+            swept = _settle(take(bank, np.resize(candidates, size)), shared, y, w, outputs=outputs)
             yield _Call(
                 (rows[member[slots]], slot[slots]),
                 item[pair] % size,
@@ -200,7 +204,7 @@ def _timelines(space: Space, panel: Panel) -> Callable[[int, int], Timeline]:
         return panel.design(space.waves, row, steps)
 
     def timeline(row: int, length: int) -> Timeline:
-        observed = panel.scored(np.array([row]), steps)[0]
+        observed = panel.filtered(row, steps)
         strides = -(-int(length) // space.stride)
         return Timeline(
             design(row if panel.columns else np.argmax(panel.phases == panel.phases[row])),
@@ -215,7 +219,9 @@ def _timelines(space: Space, panel: Panel) -> Callable[[int, int], Timeline]:
 def _tile_size(series: int, patterns: int) -> int:
     if series == 1 and patterns > MANY_PATTERNS:
         return 1
-    return SMALL_TILE if series <= 4 * SMALL_TILE else LARGE_TILE
+    if series <= 4 * SMALL_TILE:
+        return SMALL_TILE
+    return min(LARGE_TILE * devices.room(), max(power_of_two(series), LARGE_TILE))
 
 
 def _at_once(space: Space, columns: int) -> int:
@@ -231,13 +237,13 @@ def _sweep(candidate: Candidates, timeline: Timeline, y: Array, weights: Array) 
     )
 
 
-@jax.jit
+@devices.spread(1, 2, 3)
 def _score(bank: Candidates, timeline: Timeline, y: Array, weights: Array) -> strided.Errors:
     swept = jax.vmap(_sweep, (0, None, None, None))(bank, timeline, y, weights)
     return jax.tree.map(lambda *both: jnp.stack(both, axis=1), swept.near, swept.far)
 
 
-@functools.partial(jax.jit, static_argnames="outputs")
+@devices.spread(1)
 def _settle(
     bank: Candidates, timeline: Timeline, y: Array, weights: Array, outputs: tuple[str, ...]
 ) -> dict[str, Array]:

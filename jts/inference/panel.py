@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from jts.blocks import component
 from jts.inference.batching import power_of_two
+from jts.inference.pooling import VOTERS
 from jts.kernels import transforms
 
 # With zeros, the square root and the log are taken of y plus this share of its mean.
@@ -78,9 +79,14 @@ class Panel:
         return ~np.isnan(self.values)
 
     @functools.cached_property
+    def heeded(self) -> Bool[np.ndarray, "n steps"]:
+        """Values that are observed and not heeded move the filter, but are not scored."""
+        return self.observed
+
+    @functools.cached_property
     def counts(self) -> Int[np.ndarray, " n"]:
         """How many values the likelihood scores."""
-        return self.observed.sum(axis=1) - self.from_first
+        return self.heeded.sum(axis=1) - self.from_first
 
     @functools.cached_property
     def ends(self) -> Int[np.ndarray, " n"]:
@@ -164,6 +170,7 @@ class Panel:
         counts = np.isfinite(changes).sum(axis=1)
         steps = np.sqrt(np.nansum(changes**2, axis=1) / np.maximum(counts, 1))
         share, usual, lenders = LONE_STEP, 1.0 * (levels == 0), (steps > 0) & ~short
+        lenders &= np.cumsum(lenders) <= VOTERS
         if lenders.any():
             share = np.quantile(steps[lenders] / levels[lenders], 0.75)
             # Around zero, a level says nothing about the size of steps.
@@ -200,9 +207,13 @@ class Panel:
 
     def scored(self, rows: np.ndarray | slice, steps: int) -> Bool[np.ndarray, "rows steps"]:
         """Which of the first `steps` steps count in the likelihood."""
-        scored = _fitted(self.observed[rows], steps)
+        scored = _fitted(self.heeded[rows], steps)
         scored[:, 0] = not self.from_first
         return scored
+
+    def filtered(self, row: int, steps: int) -> Bool[np.ndarray, " steps"]:
+        """Which of them the filter takes in."""
+        return _fitted(self.observed[row], steps) & (np.arange(steps) >= self.from_first)
 
     def recency(self, memory: float) -> Float[np.ndarray, "n steps"]:
         """Weights of the scored values that fade by 1/memory with each later one."""
@@ -273,7 +284,8 @@ class Panel:
             own = columns.values[distinct[:, :1], places[firsts]]
             columns = Columns(own - own[:, :1], own[:, 0], columns.scales[distinct[:, 0]], which)
         changes = {"lengths": lengths, "phases": self.phases[rows] + starts, "columns": columns}
-        return dataclasses.replace(self, values=values, given={}, **changes)
+        heeded = (self.heeded[rows[:, None], places] | (np.arange(steps) == 0)) & ~np.isnan(values)
+        return dataclasses.replace(self, values=values, given={"heeded": heeded}, **changes)
 
     def padded_steps(self, stride: int) -> int:
         return max(power_of_two(self.lengths.max()), 4 * stride)

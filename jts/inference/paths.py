@@ -20,7 +20,8 @@ from jts.inference.batching import batches, concatenate, groups, power_of_two, t
 from jts.inference.candidates import Candidates, Space
 from jts.inference.filtering import States
 from jts.inference.panel import Columns, Panel
-from jts.kernels import strided, transforms
+from jts.kernels import devices, strided, transforms
+from jts.kernels.precision import seed_of
 from jts.reporting import track
 
 # Numbers that one call draws or reads, and that the plans held at one time may take.
@@ -96,9 +97,9 @@ def sample(
     pairs = -(-draws // (2 * kept))
     plan_size = strides * size * (size + 2 * space.states)
     at_once = power_of_two(CALL_SIZE / (kept * (2 * pairs * horizon + plan_size)))
-    at_once = min(at_once, power_of_two(len(panel.values)), 64)
+    at_once = devices.batch_size(min(at_once, power_of_two(len(panel.values)), 64), len(wanted))
     scaling = Scaling.of(panel, posterior.choice.transforms)
-    seed = np.asarray(jax.random.key_data(key)).tolist()
+    seed = seed_of(key)
     mixes = dependence.mixes(
         np.random.default_rng(seed), loadings.shape[1], strides * size, kept * pairs
     )
@@ -141,7 +142,7 @@ def sample(
                 moved,
                 take(scaling, rows),
             )
-            paths = _draw(keys, *inputs, scales, orders, loadings[rows], mixes, horizon)
+            paths = _draw(keys, *inputs, scales, orders, loadings[rows], mixes, horizon=horizon)
             yield rows[:real], np.asarray(paths)[:real, :, :draws]
 
 
@@ -166,7 +167,9 @@ def _plans(
 ) -> Plan:
     """For the covariances `needed`, each with one of the `series` that have it."""
     (strides, size), clock, columns = shape, future.clock, future.columns
-    at_once = min(power_of_two(2**17 / (size + space.states) ** 2), 64)
+    at_once = devices.batch_size(
+        min(power_of_two(2**17 / (size + space.states) ** 2), 64), len(needed)
+    )
     starts = panel.phases[series] * (panel.lengths.max() + 1) + panel.lengths[series]
     parts, order = [], []
     for group in groups(starts * len(panel.lengths) + (columns.which[series] if columns else 0)):
@@ -184,7 +187,7 @@ def _plans(
     return take(concatenate(parts), np.argsort(np.concatenate(order)))
 
 
-@jax.jit
+@devices.spread(2)
 @functools.partial(jax.vmap, in_axes=(0, 0, None))
 def _plan(model: strided.Lifted, covariance: Array, designs: Array) -> Plan:
     def step(covariance: Array, design: Array) -> tuple[Array, Plan]:
@@ -195,7 +198,7 @@ def _plan(model: strided.Lifted, covariance: Array, designs: Array) -> Plan:
     return jax.lax.scan(step, covariance, designs)[1]
 
 
-@functools.partial(jax.jit, static_argnames="horizon")
+@devices.spread(8)
 def _draw(
     keys: Array,
     plans: Plan,

@@ -1,9 +1,14 @@
 """The panel's own prior over candidates, learned from its table of likelihoods."""
 
 import numpy as np
-from jaxtyping import Float
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jts.inference.batching import groups
 
 ROUNDS = 8
+# This many series learn the pooled prior, and the rest take it from them.
+VOTERS = 2048
 # Log weights this far below a row's best count as zero, which also spares slow subnormal numbers.
 NEGLIGIBLE = -60.0
 
@@ -19,6 +24,29 @@ def shares(weights: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "n k"]:
     """Each row over its sum, or zeros."""
     totals = weights.sum(axis=1, keepdims=True)
     return weights / np.where(totals > 0, totals, 1)
+
+
+def in_turns(pools: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """An order in which the pools take turns, so that the small ones have their voters too."""
+    return np.argsort(pd.Series(pools).groupby(pools).cumcount().to_numpy(), kind="stable")
+
+
+def by_pool(
+    alone: Float[np.ndarray, "n k"],
+    prior: Float[np.ndarray, " k"],
+    strength: float,
+    pools: Int[np.ndarray, " n"],
+    votes: dict[int, np.ndarray],
+) -> tuple[Float[np.ndarray, "n k"], dict[int, np.ndarray]]:
+    """Weights under each pool's `votes`. A pool that has none yet gets those of these series."""
+    weights, votes = np.empty_like(alone), dict(votes)
+    for members in groups(pools):
+        if (pool := int(pools[members[0]])) in votes:
+            weights[members] = informed(alone[members], prior, strength, votes[pool])
+        else:
+            weights[members] = pooled(alone[members], prior, strength)
+            votes[pool] = weights[members].sum(axis=0)
+    return weights, votes
 
 
 def pooled(

@@ -69,11 +69,33 @@ def count_outliers(values: Float[np.ndarray, "n steps"]) -> Bool[np.ndarray, "n 
     return enough & (values > COUNT_TIMES * np.maximum(_quantile(sales, 0.9), 2))
 
 
-def _screened(values: np.ndarray, lags: list[int], open_to: np.ndarray) -> Screened:
+def bridged(values: Float[np.ndarray, "n steps"], periods: Sequence[float]) -> np.ndarray:
+    """With each gap between two values filled from those and from other seasons."""
+    result, steps = values.copy(), np.arange(values.shape[1])
+    for rows in np.array_split(np.arange(len(values)), -(-values.size // AT_ONCE)):
+        logs, logged, offset, _ = _logs(own := values[rows])
+        pattern, gaps = _adjusted(logs, [round(period) for period in periods])[1], np.isnan(own)
+        before = np.maximum.accumulate(np.where(gaps, 0, steps), axis=1)
+        after = np.minimum.accumulate(np.where(gaps, steps[-1], steps)[:, ::-1], axis=1)[:, ::-1]
+        first, last = (np.take_along_axis(logs - pattern, end, 1) for end in (before, after))
+        logs = pattern + first + (last - first) * (steps - before) / np.maximum(after - before, 1)
+        guesses = np.where(logged, np.exp(np.where(logged, logs, 0)) - offset, logs)
+        bounds = (pick.reduce(own, axis=1, keepdims=True) for pick in (np.fmin, np.fmax))
+        result[rows] = np.where(gaps, np.clip(guesses, *bounds), own)
+    return result
+
+
+def _logs(values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Logarithms; the rows that have them; what was added first; and the median size."""
     lowest, middle = np.fmin.reduce(values, axis=1, keepdims=True), _quantile(abs(values), 0.5)
     offset = np.where(lowest == 0, ZERO_SHIFT * middle, 0)
     logged = lowest + offset > 0
     logs = np.where(logged, np.log(np.where(logged, values + offset, 1)), values)
+    return logs, logged, offset, middle
+
+
+def _screened(values: np.ndarray, lags: list[int], open_to: np.ndarray) -> Screened:
+    logs, logged, offset, middle = _logs(values)
     ends = values.shape[1] - np.argmax(~np.isnan(values[:, ::-1]), axis=1)[:, None]
     # A series that sinks steadily to zero plunges in its logarithm.
     falls = -np.diff(values, axis=1, prepend=np.nan)

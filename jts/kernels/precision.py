@@ -1,7 +1,6 @@
 """The precision of eager calls, double by default, which leaves JAX's global settings alone."""
 
 import contextlib
-import contextvars
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from jts.errors import InputError
+from jts.kernels import devices
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,24 +19,21 @@ R = TypeVar("R")
 
 # Batched LAPACK calls from two threads at once can deadlock in XLA's CPU thread pool.
 _ONE_AT_A_TIME = threading.RLock()
-_DOUBLE = contextvars.ContextVar("double", default=True)
 
 
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
-    """Run JAX code now and in full precision, on this thread only, even inside a caller's trace."""
-    with _ONE_AT_A_TIME, jax.core.eval_context(), jax.enable_x64(_DOUBLE.get()):
+    """Run JAX code now, as `devices.using` chose, on this thread only, even inside a trace."""
+    elsewhere = devices.chosen().device
+    with (
+        _ONE_AT_A_TIME,
+        jax.core.eval_context(),
+        jax.enable_x64(devices.is_double()),
+        # Accelerators would otherwise multiply float32 matrices with three digits.
+        jax.default_matmul_precision("highest"),
+        jax.default_device(devices.local()[0]) if elsewhere else contextlib.nullcontext(),
+    ):
         yield
-
-
-@contextlib.contextmanager
-def in_precision(name: str) -> Iterator[None]:
-    """Within it, eager calls work in "float32" or "float64"."""
-    token = _DOUBLE.set(name == "float64")
-    try:
-        yield
-    finally:
-        _DOUBLE.reset(token)
 
 
 def is_tracing() -> bool:
@@ -50,6 +47,15 @@ def checked_key(key: Any) -> jax.Array:
     if not isinstance(key, jax.Array) or jax.random.key_data(key).ndim != 1:
         raise InputError(f"key must be one PRNG key, such as jax.random.key(0), not {key!r}.")
     return key
+
+
+def key_or_default(key: Any) -> jax.Array:
+    return checked_key(jax.random.key(0) if key is None else key)
+
+
+def seed_of(key: jax.Array) -> list[int]:
+    """For NumPy's generators."""
+    return np.asarray(jax.random.key_data(key)).tolist()
 
 
 def is_traced(tree: object) -> bool:

@@ -11,6 +11,7 @@ from jaxtyping import PRNGKeyArray
 from jts.blocks.base import Block
 from jts.errors import InputError, require_choice, require_count
 from jts.hierarchy.nodes import Hierarchy
+from jts.kernels import devices
 from jts.kernels.scores import crps
 from jts.reporting import log, track
 from jts.series import alignment
@@ -84,6 +85,8 @@ def backtest(
     draws_for(horizon, draws)
     require_count("folds", folds, most=10_000)
     require_count("spacing", spacing := horizon if spacing is None else spacing, most=10**8)
+    if options.get("hosts"):
+        raise InputError("A backtest runs on one host.")
     truth = series = regular(series)
     rows, ticks = series.rows, alignment.union(series.rows)
     backs = horizon + spacing * np.arange(folds)[::-1]
@@ -119,7 +122,8 @@ def backtest(
         stops = np.maximum(rows.lengths - back, 0) if own_ends else rows.before(ticks[-back])
         past = TimeSeries.of(rows.cut(0 * stops, stops), series.labels, series.calendar)
         if latest and latest.recipe:
-            latest = cooked(dataclasses.replace(latest.recipe, series=past), latest)
+            with devices.using(*latest.runtime):
+                latest = cooked(dataclasses.replace(latest.recipe, series=past), latest)
         else:
             latest = fit(past, model, key=key, **options)
         count = draws or min(DRAWS, draws_for(horizon, None, latest.hierarchy))

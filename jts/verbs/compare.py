@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
@@ -18,7 +17,7 @@ from jts.inference.candidates import Space
 from jts.inference.density import Data, Density
 from jts.inference.panel import Panel
 from jts.inference.samplers.importance import Effort
-from jts.kernels.precision import checked_key, eagerly
+from jts.kernels.precision import eagerly, key_or_default
 from jts.reporting import listing, log, track
 from jts.series.timeseries import TimeSeries
 from jts.verbs import display, status
@@ -152,7 +151,7 @@ def evidences(
     One that is clearly below its series' floor is left rough. A floor of NaN leaves it out.
     """
     found = np.full((2, len(floors)), np.nan)
-    key, values = checked_key(jax.random.key(0) if key is None else key), series.rows.values
+    key, values = key_or_default(key), series.rows.values
     with eagerly():
         density = Density.of(model)
         space = density.space

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
@@ -11,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 from jts.blocks.base import everything
 from jts.blocks.nonlinear import Changepoint
 from jts.errors import InputError, require_count
-from jts.kernels.precision import checked_key, eagerly
+from jts.kernels.precision import eagerly, key_or_default
 from jts.series.labels import Key
 from jts.verbs import posterior
 from jts.verbs.fit import Fit
@@ -73,7 +72,7 @@ def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int = 256) -> De
     require_count("draws", draws, MOST_DRAWS)
     if not isinstance(fit, Fit):
         raise InputError("decompose takes the result of jts.fit.")
-    return Decomposition(fit, checked_key(jax.random.key(0) if key is None else key), draws)
+    return Decomposition(fit, key_or_default(key), draws)
 
 
 def changepoints(fit: Fit) -> pd.DataFrame:

@@ -13,7 +13,7 @@ TRANSFORMS = {"none": "none", "sqrt": "square root", "log": "log", "log1p": "log
 # An optional block is named when the data have at least halved the chance that it is absent.
 DOUBT_LEFT = 0.5
 # What a block means as the slope of a random walk.
-SLOPES = {AR1: "damped trend", Intercept: "steady trend", RandomWalk: "changing trend"}
+SLOPES = {AR1: "damped trend", Intercept: "steady trend", RandomWalk: "lasting trend"}
 
 
 def components(bound: Block, kept: Int[np.ndarray, "n kept"]) -> list[str]:

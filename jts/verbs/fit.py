@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
 
-from jts.blocks.automatic import automatic
+from jts.blocks.automatic import automatic, is_fine
 from jts.blocks.base import Block
 from jts.blocks.effects import Effect
 from jts.blocks.language import parse
@@ -18,6 +18,8 @@ from jts.hierarchy.methods import Method
 from jts.hierarchy.nodes import Hierarchy
 from jts.inference.methods import Method as Inference
 from jts.inference.settings import Bank
+from jts.kernels import devices
+from jts.kernels.devices import Device, Precision, Runtime
 from jts.kernels.precision import eagerly
 from jts.series.labels import Key
 from jts.series.timeseries import TimeSeries
@@ -30,7 +32,8 @@ from jts.verbs.status import FORECASTABLE, INFERRED, NOTES, Status, report
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed, with_keys
 
 # Real series are not drawn from the automatic model, so it weighs their evidence with caution.
-AUTOMATIC_BANK = Bank(trust=80.0, foresight=0.5, memory=30.0)
+AUTOMATIC_BANK = Bank(pooling=80.0, trust=60.0, foresight=0.5, memory=25.0)
+HOURLY_BANK = dataclasses.replace(AUTOMATIC_BANK, trust=30.0, memory=200.0)
 FLAGGED = 4.0  # standard deviations
 
 
@@ -50,7 +53,8 @@ class Fit:
     engine: Engine | None
     hierarchy: Hierarchy | None = None
     reconcile: str | None = None
-    recipe: Recipe | None = None  # an average of models has none
+    recipe: Recipe | None = None  # an average of models has none, nor has a fit over hosts
+    runtime: Runtime = dataclasses.field(default_factory=devices.chosen)
 
     def __post_init__(self) -> None:
         for array in (self.status, self.floors, self.constants, self.whole):
@@ -69,6 +73,10 @@ class Fit:
         Only the bank and nested sampling give it.
         """
         return np.where(self.status == Status.FAILED, -np.inf, self._report["log_evidence"])
+
+    def running(self, device: Device | None, precision: Precision | None) -> Runtime:
+        """The choices of a call, then those of `jts.using`, and then this fit's own."""
+        return Runtime(device, precision).over(devices.chosen()).over(self.runtime)
 
     def diagnostics(self) -> pd.DataFrame:
         """A row for each series: its method, evidence, effective size, R-hat and divergences."""
@@ -233,6 +241,9 @@ def fit(
     effects: Mapping[str, Effect] | None = None,
     holidays: Any = None,
     key: PRNGKeyArray | None = None,
+    device: Device | None = None,
+    precision: Precision | None = None,
+    hosts: bool = False,
 ) -> Fit:
     """Fit `model`, or the automatic model, to every series.
 
@@ -255,6 +266,10 @@ def fit(
         effects: What is known of some regressors' coefficients, by their names.
         holidays: A country such as "DE", a table of `holiday` and `date`, or `Holidays`.
         key: For the methods that draw random numbers. By default, `jax.random.key(0)`.
+        device: As in `jts.using`. Forecasts and updates from this fit keep to it.
+        precision: Likewise.
+        hosts: Pool and reconcile with the other processes of `jax.distributed`, which make the
+            same calls with series of their own.
 
     >>> from jts import blocks as b
     >>> fit(TimeSeries.from_array([3, 4, 4, 6, 5, 7, 8, 7]), b.RandomWalk())
@@ -271,7 +286,11 @@ def fit(
         periods = seasons_of(series, season)
         how = How.of(
             automatic(periods, transforms=not allow_negative),
-            method if isinstance(method, Bank) else AUTOMATIC_BANK,
+            method
+            if isinstance(method, Bank)
+            else HOURLY_BANK
+            if is_fine(periods)
+            else AUTOMATIC_BANK,
             allow_negative,
             key,
         )
@@ -286,6 +305,10 @@ def fit(
         report_weak(inputs, series)
         inputs = inputs.with_delays(series.calendar) if model is None else inputs
     recipe = Recipe(series, how, inputs, follows_calendar=model is None and season is None)
+    if hosts:
+        from jts.verbs.hosts import together
+
+        series = (recipe := together(recipe, hierarchy)).series
     if hierarchy is not None:
         way = "bottom_up" if how.shared else reconcile or "balanced"
         ended = (
@@ -298,7 +321,8 @@ def fit(
         recipe = dataclasses.replace(
             recipe, hierarchy=Hierarchy.of(hierarchy, series), reconcile=way, ended=ended
         )
-    return cooked(recipe)
+    with devices.using(device, precision):
+        return dataclasses.replace(cooked(recipe), recipe=None if hosts else recipe)
 
 
 def cooked(recipe: Recipe, earlier: Fit | None = None) -> Fit:

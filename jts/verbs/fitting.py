@@ -4,10 +4,10 @@ import dataclasses
 import math
 from typing import Any, NamedTuple, TypeVar
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.blocks.observations import Observation
 from jts.errors import InputError
@@ -15,7 +15,7 @@ from jts.inference import methods
 from jts.inference.methods import Method
 from jts.inference.settings import Bank, Conjugate
 from jts.inference.shared.groups import Groups
-from jts.kernels.precision import checked_key, eagerly
+from jts.kernels.precision import eagerly, key_or_default
 from jts.series.timeseries import TimeSeries
 from jts.verbs.engines import counted
 from jts.verbs.engines.banked import Banked
@@ -61,9 +61,12 @@ class How:
     @staticmethod
     def of(model: Block, method: Any, allow_negative: bool, key: PRNGKeyArray | None) -> "How":
         settings = methods.chosen(method, Sentence(model).density)
-        return How(
-            model, settings, allow_negative, checked_key(jax.random.key(0) if key is None else key)
-        )
+        return How(model, settings, allow_negative, key_or_default(key))
+
+    def with_seasons(self, periods: tuple[float, ...]) -> "How":
+        """With the automatic model for these."""
+        model = automatic(periods, transforms=not self.allow_negative)
+        return dataclasses.replace(self, model=model, seasons=periods)
 
     @property
     def shared(self) -> bool:

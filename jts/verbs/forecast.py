@@ -5,14 +5,15 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jts.errors import InputError, require_count
 from jts.hierarchy.nodes import Hierarchy
-from jts.kernels.precision import checked_key, eagerly
+from jts.kernels import devices
+from jts.kernels.devices import Device, Precision
+from jts.kernels.precision import eagerly, key_or_default
 from jts.reporting import log
 from jts.series import layout
 from jts.series.calendar import Calendar, Step
@@ -182,7 +183,7 @@ class Forecast:
         result = np.empty((len(rows), self.horizon, width))
         places = np.full(len(self.ticks), -1)
         places[rows] = np.arange(len(rows))
-        with eagerly():
+        with devices.using(*self.fit.runtime), eagerly():
             for block in source(places >= 0):
                 result[places[block.rows], block.steps] = reduce(block)
         result.flags.writeable = False
@@ -196,16 +197,20 @@ def forecast(
     draws: int | None = None,
     *,
     future: Any = None,
+    device: Device | None = None,
+    precision: Precision | None = None,
 ) -> Forecast:
     """Forecast each series for `horizon` steps after its own last row, or a hierarchy's last.
 
     The same key gives the same result. With none, it is `jax.random.key(0)`. There are 1,024
     `draws` by default, and fewer for a hierarchy too large for that. `future` holds the
-    regressors over the horizon, as `jts.fit` takes them.
+    regressors over the horizon, as `jts.fit` takes them. See `jts.using` for the last two.
     """
     if not isinstance(fit, Fit):
         raise InputError("forecast takes the result of jts.fit.")
     count = draws_for(horizon, draws, fit.hierarchy)
+    with devices.using(*fit.running(device, precision)):
+        fit = dataclasses.replace(fit, runtime=devices.chosen())
     if draws is None and count < DRAWS:
         log.info("So large a hierarchy gets %d draws.", count)
     if doubtful := np.count_nonzero(fit.status == Status.UNCONVERGED):
@@ -220,7 +225,7 @@ def forecast(
     distinct, place = np.unique(lasts, return_inverse=True)
     ticks = calendar.advance(distinct[:, None], np.arange(1, horizon + 1))[place]
     blocks = coherent.blocks if fit.hierarchy else _separate_blocks
-    key = checked_key(jax.random.key(0) if key is None else key)
+    key = key_or_default(key)
     request = Request(key, calendar, int(horizon), count, lookup=_lookup(fit, future, ticks))
     source = functools.partial(blocks, fit, request)
     marginals = (

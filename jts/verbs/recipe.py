@@ -5,7 +5,6 @@ import logging
 
 import numpy as np
 
-from jts.blocks.automatic import automatic
 from jts.errors import InputError
 from jts.hierarchy import aggregation, histories, methods
 from jts.hierarchy.aggregation import Ended
@@ -40,8 +39,7 @@ class Recipe:
         how, hierarchy = self.how, self.hierarchy
         if self.follows_calendar and (periods := calendar_seasons(self.series)) != how.seasons:
             report_seasons(periods)
-            model = automatic(periods, transforms=not how.allow_negative)
-            how = dataclasses.replace(how, model=model, seasons=periods)
+            how = how.with_seasons(periods)
         if hierarchy and hierarchy.nesting and hierarchy.shape[1] != len(self.series.names):
             hierarchy = Hierarchy.from_keys(self.series, hierarchy.nesting)
         return dataclasses.replace(self, how=how, hierarchy=hierarchy)

@@ -19,7 +19,7 @@ from jts.inference.batching import take
 from jts.inference.candidates import OVERALL_SCALE
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.paths import Scaling
-from jts.kernels.precision import checked_key, eagerly
+from jts.kernels.precision import eagerly, key_or_default, seed_of
 from jts.series import layout
 from jts.series.labels import Labels
 from jts.series.timeseries import TimeSeries
@@ -56,7 +56,7 @@ def simulate(
     >>> simulate("Poisson(RandomWalk())", 50, draws=3).series.shape
     (3, 50)
     """
-    model, key = parse(model), checked_key(jax.random.key(0) if key is None else key)
+    model, key = parse(model), key_or_default(key)
     if (steps is None) == (like is None):
         raise InputError("Give simulate either a number of steps, or a series as like=.")
     require_count("draws", draws, MOST_DRAWS)
@@ -85,7 +85,7 @@ def simulate(
         raise InputError(
             "Some draws are not numbers. Keep priors in range: AR1's coefficient within ±1."
         )
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
+    rng = np.random.default_rng(seed_of(key))
     both = mean, drawn if law is None else law.draw(rng, drawn)
     signal, values = (scaling._replace(knee=np.asarray(FAR_KNEE)).restore(part) for part in both)
     series = TimeSeries.of(layout.aligned(values, ticks), Labels.named(range(draws)), calendar)

@@ -5,6 +5,8 @@ from typing import Any
 
 from jts.errors import InputError, require_choice
 from jts.hierarchy.aggregation import Ended
+from jts.kernels import devices
+from jts.kernels.devices import Device, Precision
 from jts.series import merging
 from jts.series.table import Table
 from jts.series.timeseries import TimeSeries
@@ -18,6 +20,8 @@ def update(
     regressors: Any = None,
     ended: Ended = None,
     absent: str = "missing",
+    device: Device | None = None,
+    precision: Precision | None = None,
 ) -> Fit:
     """The fit with new rows taken in. The old one stays as it is.
 
@@ -30,6 +34,8 @@ def update(
         regressors: Their new values. By default, those in the table `new`.
         ended: As in `jts.fit`, in the place of what was said then.
         absent: With "zero", a series that has no row at a new time had a value of zero.
+        device: As in `jts.using`. By default, the fit's.
+        precision: Likewise.
 
     >>> import jts
     >>> fit = jts.fit(TimeSeries.from_array([3.5, 4, 4, 6, 5, 7, 8, 7]), "RandomWalk()")
@@ -38,7 +44,7 @@ def update(
     """
     if not isinstance(fit, Fit) or (recipe := fit.recipe) is None:
         raise InputError(
-            "update takes the result of jts.fit. An average of models cannot be updated."
+            "update takes the result of jts.fit, but no average of models, or fit over hosts."
         )
     require_choice("absent", absent, ("missing", "zero"))
     if regressors is None and recipe.inputs and not isinstance(new, TimeSeries):
@@ -48,4 +54,5 @@ def update(
         raise InputError("This fit has no regressors.")
     inputs = recipe.inputs and recipe.inputs.extended(series, regressors)
     ended = recipe.ended if ended is None else ended
-    return cooked(dataclasses.replace(recipe, series=series, inputs=inputs, ended=ended), fit)
+    with devices.using(*fit.running(device, precision)):
+        return cooked(dataclasses.replace(recipe, series=series, inputs=inputs, ended=ended), fit)

@@ -73,7 +73,9 @@ def revised(
         # Past the best of the three readings, a parabola overshoots a cliff.
         step *= np.where(middle > np.maximum(low, high), 0.7, 1.0)
         # A step that turns back is cut short, or the two could repeat for ever.
-        step = np.where(step * belief.step < 0, np.clip(step, *np.outer([-0.7, 0.7], abs(belief.step))), step)
+        step = np.where(
+            step * belief.step < 0, np.clip(step, *np.outer([-0.7, 0.7], abs(belief.step))), step
+        )
         reach = np.clip(
             np.maximum(np.sqrt(reach * 3**0.5 * sd) * (abs(step) < sd), np.maximum(sd, abs(step))),
             NARROWEST,

@@ -24,6 +24,7 @@ from jts.inference.shared import beliefs
 from jts.inference.shared.beliefs import Belief
 from jts.kernels import kalman
 from jts.kernels.lattice import lattice
+from jts.kernels.precision import seed_of
 
 # Numbers in the matrices that are factored at once, and in the states that are filtered at once.
 FACTORED, FILTERED = 2**22, 2**21
@@ -125,7 +126,7 @@ class Fixed(Term):
     def future(
         self, key: PRNGKeyArray, groups: np.ndarray, density: Density, data: Data, count: int
     ) -> np.ndarray:
-        scores, seed = self.scores(density), np.asarray(jax.random.key_data(key)).tolist()
+        scores, seed = self.scores(density), seed_of(key)
         centre, spread = self._prior(scores, density, data)
         signal = take(_lowered(scores, data, density, self.number), 0)
         basis = _basis(signal, data.clock)[len(self.phases) :]
@@ -214,7 +215,7 @@ class Dynamic(Term):
     def future(
         self, key: PRNGKeyArray, groups: np.ndarray, density: Density, data: Data, count: int
     ) -> np.ndarray:
-        seed = np.asarray(jax.random.key_data(key)).tolist()
+        seed = seed_of(key)
         data = data._replace(clock=data.clock[self.mean.shape[1] - 1 :])
         parts = []
         for group in groups:

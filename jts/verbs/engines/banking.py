@@ -20,6 +20,8 @@ GROWTH, WORN, SURPRISING = 1.5, 0.3, 5.0
 JUMP = 4.0  # times the root mean square of the latest errors, itself included
 # If more than this share of the series must be, the whole bank is made anew.
 MOST_STALE = 0.5
+# Past this many patterns of gaps, gaps are bridged in series that keep this share of their scores.
+MANY_PATTERNS, LEAST_HEEDED = 32, 0.5
 # What a series' transforms were measured by, which appending must not change.
 MEASURES = ("shifts", "allowed", "units")
 
@@ -37,7 +39,12 @@ class Banking:
         lows, highs = panel.scale_ranges if OVERALL_SCALE in space.priors else (panel.units,) * 2
         bounds = float(lows[panel.allowed].min()), float(highs[panel.allowed].max())
         posterior, candidates = bank.infer(
-            space.scaled(*bounds), panel, self.settings, self.pools[raw.rows]
+            space.scaled(*bounds),
+            panel,
+            self.settings,
+            self.pools[raw.rows],
+            None,
+            self._bridged(panel),
         )
         return self._engine(raw, panel, plain, bounds, posterior, candidates)
 
@@ -91,7 +98,12 @@ class Banking:
         if len(rows := np.flatnonzero(stale)):
             own, plain[rows] = self._screened(raw.panel.take(rows))
             fresh, _ = bank.infer(
-                old.space, own, self.settings, pools[rows], (old.weighted, old.candidates)
+                old.space,
+                own,
+                self.settings,
+                pools[rows],
+                (old.weighted, old.candidates),
+                self._bridged(own),
             )
             after, values[rows] = appending.with_rows(after, rows, fresh), own.values
             for name, table in given.items():
@@ -114,6 +126,24 @@ class Banking:
         places = panel.local_steps if self.periods else None
         plain, level = screening.screened(panel.values, self.periods, spared, places)
         return dataclasses.replace(panel, values=level), plain
+
+    def _bridged(self, panel: Panel) -> Panel | None:
+        """Where many series have a few gaps each, one in which they share a covariance recursion.
+
+        A filled value is not scored, and nor is the next, which helped to fill it.
+        """
+        voters = panel.patterns[: pooling.VOTERS]
+        if self.periods is None or panel.columns or len(np.unique(voters)) <= MANY_PATTERNS:
+            return None
+        heeded = panel.observed & np.pad(panel.observed[:, :-1], [(0, 0), (1, 0)], "edge")
+        kept = heeded.sum(axis=1)
+        rows = (kept < panel.ends) & (kept > np.maximum(LEAST_HEEDED * panel.ends, SHORT))
+        if not rows.any():
+            return None
+        values, heeded[~rows] = panel.values.copy(), panel.observed[~rows]
+        values[rows] = screening.bridged(values[rows], self.periods)
+        given = {name: getattr(panel, name) for name in (*MEASURES, "borrowed_steps")}
+        return dataclasses.replace(panel, values=values, given=given | {"heeded": heeded})
 
     def _engine(
         self,

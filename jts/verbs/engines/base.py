@@ -23,9 +23,10 @@ from jts.inference.candidates import Space
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.panel import Columns, Panel
 from jts.inference.paths import Scaling
-from jts.kernels.precision import eagerly
+from jts.kernels.precision import eagerly, seed_of
 from jts.reporting import unused
 from jts.series.calendar import Calendar
+from jts.series.labels import Labels
 from jts.series.timeseries import TimeSeries
 from jts.verbs.description import sharers
 from jts.verbs.inputs import Lookup
@@ -75,7 +76,7 @@ class Request(NamedTuple):
 
     @property
     def seed(self) -> list[int]:
-        return np.asarray(jax.random.key_data(self.key)).tolist()
+        return seed_of(self.key)
 
 
 class Drawn(NamedTuple):
@@ -103,6 +104,11 @@ class Components(NamedTuple):
     first: int
     parts: dict[str, Float[np.ndarray, "draws steps"]]
     moving: dict[str, Float[np.ndarray, "draws steps"]]
+
+
+def hashes(labels: Labels) -> Int[np.ndarray, " n"]:
+    digests = (hashlib.blake2b(repr(key).encode(), digest_size=8).digest() for key in labels.keys)
+    return np.frombuffer(b"".join(digests), "<i8")
 
 
 def named(terms: tuple[Block, ...], totals: Float[np.ndarray, "draws terms steps"]) -> dict:
@@ -213,10 +219,8 @@ class Placement:
         lookup: Lookup | None = None,
     ) -> "Placement":
         # In the order of their keys' hashes, so that the order of the table does not matter.
-        names = (repr(series.labels.keys[row]).encode() for row in rows)
-        digests = b"".join(hashlib.blake2b(name, digest_size=8).digest() for name in names)
-        streams = np.frombuffer(digests, "<u4").reshape(-1, 2)
-        order = np.lexsort(streams.T)
+        order = np.argsort(own := hashes(series.labels.take(rows)))
+        streams = own.view("<u4").reshape(-1, 2)
         table = series.rows.take(rows[order])
         firsts = np.argmax(~np.isnan(table.values), axis=1) * (not space.shared)
         values, ticks, lengths = table.cut(firsts, table.lengths)

@@ -12,10 +12,11 @@ from jaxtyping import PRNGKeyArray
 from scipy import special
 
 from jts.inference import bank, counts, dependence, pooling, refinement, screening
-from jts.inference.batching import batches, concatenate, groups, power_of_two, take
+from jts.inference.batching import batches, concatenate, power_of_two, take
 from jts.inference.counts import Candidate, Sizes, State
 from jts.inference.panel import SHORT
 from jts.inference.settings import Bank
+from jts.kernels import devices
 from jts.reporting import track
 from jts.verbs.engines.base import Batch, Components, Engine, Placement, Request
 from jts.verbs.engines.seasonal import Seasons
@@ -116,7 +117,7 @@ class Counted(Engine):
         panel, size, y = placement.panel, len(placement.rows), _usual(placement.panel.values)
         exposure = seasons.at(placement.rows, placement.firsts, panel.values.shape[1])
         sizes = jax.tree.map(lambda leaf: leaf[:, None], counts.sizes(y, exposure))
-        stock = counts.candidates(np.median(panel.ends))
+        stock = counts.candidates(np.median(panel.ends[: pooling.VOTERS]))
         every = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (size, len(leaf))), stock)
         starts = np.maximum(panel.ends - RECENT, 0)
         inputs = y, exposure
@@ -124,8 +125,11 @@ class Counted(Engine):
         seen = np.minimum(panel.counts, RECENT)[:, None]
         alone = pooling.normalised(scored.log_likelihood / (1 + seen / settings.trust))
         weights, prior = np.empty_like(alone), np.full(counts.CANDIDATES, 1 / counts.CANDIDATES)
-        for members in groups(pools[placement.rows]):
-            weights[members] = pooling.pooled(alone[members], prior, settings.pooling)
+        own, votes = pools[placement.rows], dict[int, np.ndarray]()
+        for rows in filter(len, np.split(pooling.in_turns(own), [pooling.VOTERS])):
+            weights[rows], votes = pooling.by_pool(
+                alone[rows], prior, settings.pooling, own[rows], votes
+            )
         models = take(stock, bank.resampled(weights[..., None], counts.KEPT))
         end, means, variances = swept(
             counts.first_state(sizes), models, sizes, *inputs, 0 * starts, panel.lengths
@@ -169,7 +173,7 @@ class Counted(Engine):
     def surprise(self, values: np.ndarray, scores: np.ndarray) -> None:
         """The normal score of the chance of a larger count, plus half that of the same."""
         (means, variances, _), y = self._past, self.placement.panel.values
-        shape = np.minimum(means**2 / np.maximum(variances - means, 1e-300), 1e7)
+        shape = counts.shape_of(means, variances)
         tails = [special.betainc(y + k, shape, means / (means + shape)) for k in (1e-9, 1)]
         self.placement.put(
             scores, -special.ndtri(np.clip(np.mean(tails, axis=0), 1e-300, 1 - 1e-16))
@@ -234,7 +238,8 @@ def swept(
 ) -> tuple[counts.Progress, np.ndarray, np.ndarray]:
     """Filter each row from its start up to its stop. Means and variances are in rows like `y`'s."""
     parts = []
-    chunks = list(batches(np.arange(len(y)), min(power_of_two(len(y)), SERIES_AT_ONCE)))
+    size = devices.batch_size(min(power_of_two(len(y)), SERIES_AT_ONCE), len(y))
+    chunks = list(batches(np.arange(len(y)), size))
     for rows, real in track(chunks, "Filtering counts"):
         zeros = np.zeros((len(rows), models.step.shape[1]), np.float32)
         first, model, own = _single(take((state, models, sizes), rows))
@@ -249,7 +254,9 @@ def swept(
             live = (since >= 0) & (steps < stops[rows, None])
             data = _single((np.where(live, y[cells], np.nan), exposure[cells]))
             now, found = counts.sweep(now, model, own, *data, live)
-            outputs[..., begin : steps[-1] + 1] = np.asarray(found)[..., : y.shape[1] - begin]
+            outputs[..., begin : steps[-1] + 1] = np.swapaxes(np.asarray(found), 0, 1)[
+                ..., : y.shape[1] - begin
+            ]
         now = jax.tree.map(lambda leaf: np.asarray(leaf, float), now)
         parts.append(take((now, outputs[0], outputs[1]), slice(real)))
     return concatenate(parts)

@@ -25,6 +25,7 @@ from jts.inference.settings import Conjugate
 from jts.inference.shared import sweeps, terms
 from jts.inference.shared.groups import Groups
 from jts.inference.shared.joint import Places
+from jts.kernels.precision import seed_of
 from jts.reporting import track
 from jts.verbs import description
 from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Placement, Request, named
@@ -158,7 +159,7 @@ class Swept(Engine):
             )
 
     def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
+        rng = np.random.default_rng(seed_of(key))
         for member in np.flatnonzero(wanted[self.rows]):
             parts = np.zeros((count, len(self._density.terms), len(self.common.clock)))
             for term in self.state.terms:

@@ -1,0 +1,110 @@
+"""Which devices work, in which precision, and how a batch is spread over them."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from jts.errors import InputError, require_choice
+
+Device = Literal["cpu", "gpu", "tpu"]
+Precision = Literal["float32", "float64"]
+# An accelerator takes batches as many times a CPU's as it has this many bytes, within a bound.
+BYTES_A_BATCH, MOST_BATCHES = 2**30, 64
+
+
+class Runtime(NamedTuple):
+    """None leaves a choice open."""
+
+    device: Device | None = None
+    precision: Precision | None = None
+
+    def over(self, other: "Runtime") -> "Runtime":
+        return Runtime(self.device or other.device, self.precision or other.precision)
+
+
+_CHOSEN = contextvars.ContextVar("runtime", default=Runtime())  # noqa: B039
+
+
+@contextlib.contextmanager
+def using(device: Device | None = None, precision: Precision | None = None) -> Iterator[None]:
+    """Within it, jts works on all local devices of that kind, and in that precision.
+
+    Args:
+        device: "cpu", "gpu" or "tpu". By default, JAX's own choice.
+        precision: "float32" or "float64". By default float64, but on a TPU.
+
+    >>> with using("cpu", "float32"):
+    ...     is_double()
+    False
+    """
+    require_choice("device", device or "cpu", get_args(Device))
+    require_choice("precision", precision or "float64", get_args(Precision))
+    token = _CHOSEN.set(Runtime(device, precision).over(chosen()))
+    try:
+        local()
+        yield
+    finally:
+        _CHOSEN.reset(token)
+
+
+def chosen() -> Runtime:
+    return _CHOSEN.get()
+
+
+def local() -> tuple[Any, ...]:
+    kind, default = chosen().device, jax.config.values["jax_default_device"]
+    if kind is None and isinstance(default, jax.Device):
+        return (default,)
+    try:
+        return tuple(jax.local_devices(backend=kind or default))
+    except RuntimeError:
+        extra = "cuda" if kind == "gpu" else kind
+        raise InputError(
+            f"JAX finds no {str(kind).upper()} here. If there is one, install jts with its extra"
+            f" [{extra}]. Otherwise choose the device cpu."
+        ) from None
+
+
+def is_double() -> bool:
+    return (chosen().precision or ("float32" if local()[0].platform == "tpu" else "")) != "float32"
+
+
+def room() -> int:
+    """How many times a CPU's batch fits one device. A CPU's is sized to its cache."""
+    memory = (local()[0].memory_stats() or {}).get("bytes_limit", 0)
+    return min(1 << max((memory // BYTES_A_BATCH).bit_length() - 1, 0), MOST_BATCHES)
+
+
+def batch_size(usual: int, items: int) -> int:
+    """For `spread`: `usual` on each CPU, and more on an accelerator if there are `items` for it."""
+    count = len(local())
+    return count * max(usual, min(usual * room(), 1 << (-(-int(items) // count) - 1).bit_length()))
+
+
+def spread(*whole: int) -> Callable[[Callable], Callable]:
+    """Compile a function so that each device takes a part of its arguments' leading axis.
+
+    Those at the positions `whole` go to all devices. Keyword arguments are static.
+    """
+
+    def decorate(function: Callable) -> Callable:
+        @functools.cache
+        def compiled(devices: tuple, count: int, **static: Any) -> Callable:
+            bound = functools.wraps(function)(functools.partial(function, **static))
+            if len(devices) == 1:
+                return jax.jit(bound)
+            split, mesh = PartitionSpec("batch"), Mesh(np.array(devices), ("batch",))
+            parts = tuple(PartitionSpec() if place in whole else split for place in range(count))
+            return jax.jit(
+                jax.shard_map(bound, mesh=mesh, in_specs=parts, out_specs=split, check_vma=False)
+            )
+
+        return lambda *args, **static: compiled(local(), len(args), **static)(*args)
+
+    return decorate
