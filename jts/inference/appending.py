@@ -79,7 +79,9 @@ def appended(
         log_evidence = (
             log_evidence + logsumexp(log_weights + logs, axis=1) - logsumexp(log_weights, axis=1)
         )
-        log_weights = log_weights + logs / (1 + panel.counts[:, None] / settings.trust)
+        log_weights = log_weights + logs / (
+            1 + np.minimum(panel.counts, settings.memory)[:, None] / settings.trust
+        )
         score = scores.mean(axis=1)
         surprises = np.maximum(surprises, abs(score))
         following = np.column_stack([innovations[:, 1:], score * sizes])

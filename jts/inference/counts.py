@@ -24,6 +24,8 @@ EMBER = 0.03
 MOST_SHAPE = 500.0
 # Quantiles are counted out up to this many units. Larger counts are taken in larger units.
 MOST_UNITS = 1024
+# In backtests, counts vary this many times as much beyond a Poisson as the filter expects.
+CAUTION = 1.3
 
 
 class Candidate(NamedTuple):
@@ -56,7 +58,7 @@ def candidates(length: float) -> Candidate:
         return low * (high / low) ** share
 
     return Candidate(
-        step=between(0.6, 16, u[0]) / length,
+        step=between(2.5, 67, u[0]) / length**1.4,
         swing=between(0.05, 1.0, u[1]),
         memory=1 - between(0.005, 0.7, u[2]),
         lumpiness=1.3 * u[3],
@@ -157,7 +159,8 @@ def ahead(
     found = np.empty((3, *exposure.shape))
     for step, factor in enumerate(exposure.T):
         mean, doubt, noise = moments(state, model, own, factor[:, None])
-        variance = np.mean(doubt + noise, axis=1) + mean.var(axis=1)
+        excess = np.mean(doubt + noise - mean, axis=1) + mean.var(axis=1)
+        variance = mean.mean(axis=1) + CAUTION * excess
         found[..., step] = (
             mean.mean(axis=1),
             variance,

@@ -29,10 +29,10 @@ WITNESSES = 4
 
 
 class Sums(NamedTuple):
-    """All that a score needs of a series under a candidate: near errors, and then far."""
+    """All that a score needs of a series under a candidate: as `plain`, `near` and `far`."""
 
-    squares: Float[np.ndarray, "2 n k transforms"]
-    log_scales: Float[np.ndarray, "2 n k 1"]
+    squares: Float[np.ndarray, "3 n k transforms"]
+    log_scales: Float[np.ndarray, "3 n k 1"]
 
 
 class Choice(NamedTuple):
@@ -64,10 +64,12 @@ class Timeline(NamedTuple):
     strides: int
 
 
-def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums:
-    """Score the series `rows` under every candidate."""
+def sums(
+    space: Space, panel: Panel, bank: Candidates, rows: np.ndarray, weights: np.ndarray
+) -> Sums:
+    """Score the series `rows` under every candidate, with a row of `weights` for each."""
     count, kinds = len(bank.initial.mean), len(panel.powers)
-    result = Sums(np.empty((2, len(rows), count, kinds)), np.empty((2, len(rows), count, 1)))
+    result = Sums(np.empty((3, len(rows), count, kinds)), np.empty((3, len(rows), count, 1)))
     steps, timeline_of = panel.padded_steps(space.stride), _timelines(space, panel)
     longest_first = np.argsort(-panel.ends[rows], kind="stable")
     alike = groups(panel.patterns[rows[longest_first]])
@@ -84,20 +86,19 @@ def sums(space: Space, panel: Panel, bank: Candidates, rows: np.ndarray) -> Sums
     for tile, real in track(tiles, "Scoring candidates"):
         members = rows[tile]
         timeline = timeline_of(members[0], panel.ends[members[0]])
-        scored = panel.scored(members, steps)
+        own = np.pad(weights[tile], [(0, 0), (0, steps - weights.shape[1])])
         y = jnp.asarray(panel.z(members, steps).reshape(-1, steps).T)
-        weights = jnp.asarray(np.repeat(scored, kinds, axis=0).T, y.dtype)
+        columns = jnp.asarray(np.repeat(own, kinds, axis=0).T, y.dtype)
         shared = jax.device_put(timeline)
         calls = on_device(devices.batch_size(_at_once(space, y.shape[1]), count))
         parts = [
-            jax.device_get(_score(batch, shared, y, weights))
+            jax.device_get(_score(batch, shared, y, columns))
             for batch in track(calls, "Scoring candidates")
         ]
         squares, log_scales = take(concatenate(parts), slice(count))
-        squares = squares.reshape(count, 2, -1, kinds)[:, :, :real]
-        totals = (log_scales.reshape(-1, steps) @ scored[:real].T.astype(float)).reshape(
-            count, 2, real, 1
-        )
+        squares = squares.reshape(count, 3, -1, kinds)[:, :, :real]
+        by = np.stack([own > 0, own, own])[:, :real].swapaxes(1, 2)
+        totals = (log_scales.swapaxes(0, 1) @ by).swapaxes(0, 1)[..., None]
         for table, part in zip(result, (squares, totals), strict=True):
             table[:, tile[:real]] = np.moveaxis(part, 0, 2)
     return result
@@ -240,7 +241,7 @@ def _sweep(candidate: Candidates, timeline: Timeline, y: Array, weights: Array) 
 @devices.spread(1, 2, 3)
 def _score(bank: Candidates, timeline: Timeline, y: Array, weights: Array) -> strided.Errors:
     swept = jax.vmap(_sweep, (0, None, None, None))(bank, timeline, y, weights)
-    return jax.tree.map(lambda *both: jnp.stack(both, axis=1), swept.near, swept.far)
+    return jax.tree.map(lambda *each: jnp.stack(each, axis=1), swept.plain, swept.near, swept.far)
 
 
 @devices.spread(1)

@@ -13,7 +13,7 @@ from jts.kernels.conjugate import log_gamma_integral
 # A short series takes the panel's size of step as firmly as this many observations would tell it.
 BORROWED_COUNT = 4
 # Far errors are few and noisy in a short series. At this length they get half of their share.
-HALF_FORESIGHT = 200
+HALF_FORESIGHT = 60
 TINY = 1e-300
 
 
@@ -27,27 +27,31 @@ class Table(NamedTuple):
     """Each is series × candidates × transforms, and −inf where the candidate cannot serve."""
 
     exact: np.ndarray  # the log density in the data's units, given the first value if that is open
-    scores: np.ndarray  # what the weights follow, under the settings' trust and foresight
+    scores: np.ndarray  # what the weights follow, under the settings' caution
 
 
 def table(
     space: Space, panel: Panel, candidates: Candidates, rows: np.ndarray, settings: Bank
 ) -> Table:
     """Weigh every candidate for the series `rows`."""
-    (squares, far_squares), (log_scales, far_log_scales) = filtering.sums(
-        space, panel, candidates, rows
-    )
-    counts = panel.counts[rows, None, None]
-    exact = panel.log_jacobians[rows, None, :] - counts / 2 * np.log(2 * np.pi) - log_scales
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+    weights = panel.recency(settings.memory, rows)
+    squares, log_scales = filtering.sums(space, panel, candidates, rows, weights)
+    counts = np.array([panel.counts[rows], weights.sum(axis=1)])[..., None, None]
+
+    def log_density(which: int, memory: float) -> np.ndarray:
+        half, jacobians = counts[which] / 2, panel.log_jacobians(rows, memory)[:, None]
+        logs = jacobians - half * np.log(2 * np.pi) - log_scales[which]
         if space.scale_free:
-            exact += _integrated(counts / 2, squares, panel.borrowed_steps[rows], candidates)
-        else:
-            exact -= squares / 2
-        precision = counts / (squares + TINY) if space.scale_free else 1.0
-        far_minus_near = log_scales - far_log_scales + (squares - far_squares) * precision / 2
-        foresight = settings.foresight * counts / (counts + HALF_FORESIGHT)
-        scores = (exact + foresight * far_minus_near) / (1 + counts / settings.trust)
+            return logs + _integrated(half, squares[which], panel.borrowed_steps[rows], candidates)
+        return logs - squares[which] / 2
+
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        exact, count = log_density(0, np.inf), counts[1]
+        precision = count / (squares[1] + TINY) if space.scale_free else 1.0
+        far_minus_near = log_scales[1] - log_scales[2] + (squares[1] - squares[2]) * precision / 2
+        foresight = settings.foresight * count / (count + HALF_FORESIGHT)
+        scores = log_density(1, settings.memory) + foresight * far_minus_near
+        scores /= 1 + count / settings.trust
     # A candidate whose variance vanished or overflowed gets no weight.
     return Table(*(np.where(np.isfinite(logs), logs, -np.inf) for logs in (exact, scores)))
 

@@ -22,6 +22,7 @@ SHORT = 6
 LONE_STEP = 0.25
 # The borrowed step counts as this many of its own.
 LENT_STEPS = 3
+FAINTEST = 1e-12
 
 
 class Columns(NamedTuple):
@@ -192,18 +193,21 @@ class Panel:
         """Bounds that hold the overall scale, with a wide margin."""
         return np.minimum(self.moves, self.spreads) / 1000, self.spreads * 10
 
-    def log_slopes(self, values: Float[np.ndarray, "n m"]) -> Float[np.ndarray, "n transforms m"]:
+    def log_slopes(
+        self, values: Float[np.ndarray, "rows m"], rows: Any = slice(None)
+    ) -> Float[np.ndarray, "rows transforms m"]:
         """log dz/dy at `values`, where z is transformed and in its units."""
-        shifted = values + self.shifts[:, None]
+        shifted = values + self.shifts[rows, None]
         shifted = np.where(shifted > 0, shifted, 1.0)
         slopes = np.stack([transforms.log_slope(power, shifted) for power in self.powers], axis=1)
-        return slopes - np.log(self.units)[..., None]
+        return slopes - np.log(self.units[rows])[..., None]
 
-    @functools.cached_property
-    def log_jacobians(self) -> Float[np.ndarray, "n transforms"]:
-        scored = self.scored(slice(None), self.values.shape[1])
-        total = np.sum(self.log_slopes(self.values), axis=2, where=scored[:, None, :])
-        return np.where(self.allowed, total, -np.inf)
+    def log_jacobians(
+        self, rows: Any = slice(None), memory: float = np.inf
+    ) -> Float[np.ndarray, "rows transforms"]:
+        slopes = self.log_slopes(self.values[rows], rows)
+        totals = (slopes @ self.recency(memory, rows)[..., None])[..., 0]
+        return np.where(self.allowed[rows], totals, -np.inf)
 
     def scored(self, rows: np.ndarray | slice, steps: int) -> Bool[np.ndarray, "rows steps"]:
         """Which of the first `steps` steps count in the likelihood."""
@@ -215,11 +219,11 @@ class Panel:
         """Which of them the filter takes in."""
         return _fitted(self.observed[row], steps) & (np.arange(steps) >= self.from_first)
 
-    def recency(self, memory: float) -> Float[np.ndarray, "n steps"]:
-        """Weights of the scored values that fade by 1/memory with each later one."""
-        scored = self.scored(slice(None), self.values.shape[1])
-        later = self.counts[:, None] - np.cumsum(scored, axis=1)
-        return scored * (1 - 1 / memory) ** later
+    def recency(self, memory: float, rows: Any = slice(None)) -> Float[np.ndarray, "rows steps"]:
+        """Weights of the scored values that fade by 1/memory with each later one, never to 0."""
+        scored = self.scored(rows, self.values.shape[1])
+        fading = np.maximum((1 - 1 / memory) ** np.arange(scored.shape[1] + 1), FAINTEST)
+        return scored * fading[self.counts[rows, None] - np.cumsum(scored, axis=1)]
 
     def z(self, rows: np.ndarray | slice, steps: int) -> Float[np.ndarray, "rows transforms steps"]:
         """The first `steps` transformed values in their units, with zeros in the gaps."""

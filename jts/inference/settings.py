@@ -17,7 +17,7 @@ class Bank:
             `math.inf` turns pooling off.
         trust: A series of n values counts as n·trust/(n + trust) in weighing candidates.
         foresight: The share of a long series' score that comes from errors many steps ahead.
-        memory: The overall scale is learned from about this many of the latest values.
+        memory: Candidates and the overall scale are judged by about this many of the latest values.
         kept: Candidates that each series keeps for forecasting, resampled by weight.
     """
 

@@ -58,7 +58,8 @@ class Errors(NamedTuple):
 class Swept(NamedTuple):
     """What filtering n series leaves."""
 
-    near: Errors  # of predictions one step ahead, which make up the likelihood
+    plain: Errors  # of predictions one step ahead, with any weight as 1: the likelihood's parts
+    near: Errors  # the same, as they are weighted
     far: Errors  # of predictions from the start of each stride
     predictions: Float[Array, "steps n"]  # one step ahead
     means: Float[Array, "d n"]  # of the state at step `length`
@@ -158,13 +159,14 @@ def sweep(
         learned = jnp.tril(block.covariance @ block.whitening.T, -1) @ innovations
         far_scales = jnp.sqrt(jnp.where(seen, jnp.diag(block.covariance), 1))
 
-        def tallied(past: Errors, standardised: Array, scales: Array) -> Errors:
-            squares = jnp.sum(part(weights) * standardised**2, axis=0)
+        def tallied(past: Errors, standardised: Array, scales: Array, by: Array) -> Errors:
+            squares = jnp.sum(by * standardised**2, axis=0)
             return Errors(past.squares + squares, place(past.log_scales, jnp.log(scales)))
 
         return Swept(
-            near=tallied(swept.near, innovations, jnp.diag(block.root)),
-            far=tallied(swept.far, errors * (1 / far_scales)[:, None], far_scales),
+            plain=tallied(swept.plain, innovations, jnp.diag(block.root), part(weights) > 0),
+            near=tallied(swept.near, innovations, jnp.diag(block.root), part(weights)),
+            far=tallied(swept.far, errors * (1 / far_scales)[:, None], far_scales, part(weights)),
             predictions=place(swept.predictions, expected + learned),
             means=advance(block.transition, swept.means) + block.gains @ innovations,
             covariance=covariance,
@@ -173,5 +175,5 @@ def sweep(
     means = jnp.broadcast_to(initial.mean[:, None], (len(initial.mean), y.shape[1]))
     zeros = jnp.zeros_like(y)
     none = Errors(zeros[0], zeros[:, 0])
-    start = Swept(none, none, zeros, means, initial.covariance)
+    start = Swept(none, none, none, zeros, means, initial.covariance)
     return jax.lax.fori_loop(0, strides, step, start)

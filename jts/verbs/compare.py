@@ -178,7 +178,7 @@ def evidences(
 
 def _offsets(space: Space, panel: Panel, data: Data) -> np.ndarray:
     """What turns a log evidence into the data's units, and makes its flat priors proper."""
-    offsets = panel.log_jacobians[:, 0].copy()
+    offsets = panel.log_jacobians()[:, 0]
     if space.open_level:
         width = LEVEL_RANGES * (np.nanmax(data.y, axis=1) - np.nanmin(data.y, axis=1))
         offsets += panel.log_slopes(panel.values[:, :1])[:, 0, 0] - np.log(width)

@@ -32,8 +32,8 @@ from jts.verbs.status import FORECASTABLE, INFERRED, NOTES, Status, report
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed, with_keys
 
 # Real series are not drawn from the automatic model, so it weighs their evidence with caution.
-AUTOMATIC_BANK = Bank(pooling=80.0, trust=60.0, foresight=0.5, memory=25.0)
-HOURLY_BANK = dataclasses.replace(AUTOMATIC_BANK, trust=30.0, memory=200.0)
+AUTOMATIC_BANK = Bank(pooling=40.0, trust=200.0, foresight=0.5, memory=25.0)
+HOURLY_BANK = dataclasses.replace(AUTOMATIC_BANK, trust=22.0, memory=300.0)
 FLAGGED = 4.0  # standard deviations
 
 

@@ -25,11 +25,14 @@ from jts.verbs.engines.seasonal import Seasons
 LATEST, SMALL = 48, 3
 # ...and half of them, and one of the last few, no larger than this.
 MODEST, LAST = 20, 8
+# Where this share of a table's series are small counts, so are those of up to this size.
+MOST, FELLOW = 0.7, 100
 # Of counts that come to this many, Poisson neighbours differ by over twice this share.
 STEADY_TOTAL, STEADY = 40, 0.35
 # Candidates are weighed on no more than this many of a series' last steps, and again
 # once it has grown by this factor.
 RECENT, GROWTH = 1024, 1.15
+TRUST = 150.0  # as in `Bank`
 SERIES_AT_ONCE, STEPS_AT_ONCE, DRAWN_AT_ONCE, MOMENTS_AT_ONCE = 64, 64, 2**22, 2**20
 
 
@@ -42,22 +45,26 @@ def are_small(
     values: np.ndarray, whole: np.ndarray, among: np.ndarray, periods: Sequence[float]
 ) -> np.ndarray:
     """Which of the `whole` rows are small counts. Short ones go with most of the others `among`."""
-    small = whole & (np.fmin.reduce(values, axis=1) <= SMALL)
-    own = values[small]
+    own = values[whole := whole & (np.fmin.reduce(values, axis=1) <= FELLOW)]
     seen = ~np.isnan(own)
     ages = np.cumsum(seen[:, ::-1], axis=1, dtype=np.int32)[:, ::-1]
-    latest = seen & (ages <= LATEST)
-    found = 10 * np.sum(latest & (own <= SMALL), axis=1) >= latest.sum(axis=1)
+    latest, last = seen & (ages <= LATEST), ages <= LAST
+
+    def within(size: int, share: float) -> np.ndarray:
+        return np.sum(latest & (own <= size), axis=1) >= share * latest.sum(axis=1)
+
     # Large counts with a few zeros, or that have lately become large, are continuous enough.
-    found &= 2 * np.sum(latest & (own <= MODEST), axis=1) >= latest.sum(axis=1)
-    found &= ((ages <= LAST) & (own <= MODEST)).any(axis=1)
+    found = within(SMALL, 0.1) & within(MODEST, 0.5) & (last & (own <= MODEST)).any(axis=1)
+    if found.sum() >= MOST * among.sum():
+        found |= within(FELLOW, 0.9)
+    own = own[found]
     for lag in (1, *map(round, periods)):
         # A pattern far steadier than chance, such as a rota, is no count of events.
         sums = np.nansum(own[:, lag:] + own[:, :-lag], axis=1)
-        found &= (sums < STEADY_TOTAL) | (
-            np.nansum((own[:, lag:] - own[:, :-lag]) ** 2, axis=1) > STEADY * sums
-        )
-    small[small] = found
+        varied = np.nansum((own[:, lag:] - own[:, :-lag]) ** 2, axis=1) > STEADY * sums
+        own, found[found.copy()] = own[kept := varied | (sums < STEADY_TOTAL)], kept
+    small = whole.copy()
+    small[whole] = found
     short = np.count_nonzero(~np.isnan(values), axis=1) <= SHORT
     return small & ~(short & (2 * small[~short].sum() < among[~short].sum()))
 
@@ -94,7 +101,9 @@ class Counted(Engine):
         steps = np.minimum(
             starts[:, None] + np.arange(max(added.max(), 1)), panel.values.shape[1] - 1
         )
-        y = np.take_along_axis(_usual(panel.values), steps, axis=1)
+        y = np.take_along_axis(panel.values, steps, axis=1)
+        if (rows := (y > 2 * screening.COUNT_TIMES).any(axis=1)).any():  # none less is an outlier
+            y[rows] = np.take_along_axis(_usual(panel.values[rows]), steps[rows], axis=1)
         exposure = seasons.at(placement.rows, placement.firsts + starts, steps.shape[1])
         end, means, variances = swept(states, models, sizes, y, exposure, 0 * added, added)
         errors = np.hstack(
@@ -123,7 +132,7 @@ class Counted(Engine):
         inputs = y, exposure
         scored = swept(counts.first_state(sizes), every, sizes, *inputs, starts, panel.ends)[0]
         seen = np.minimum(panel.counts, RECENT)[:, None]
-        alone = pooling.normalised(scored.log_likelihood / (1 + seen / settings.trust))
+        alone = pooling.normalised(scored.log_likelihood / (1 + seen / TRUST))
         weights, prior = np.empty_like(alone), np.full(counts.CANDIDATES, 1 / counts.CANDIDATES)
         own, votes = pools[placement.rows], dict[int, np.ndarray]()
         for rows in filter(len, np.split(pooling.in_turns(own), [pooling.VOTERS])):

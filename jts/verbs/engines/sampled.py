@@ -53,7 +53,7 @@ class Sampled(Engine):
     def report(self) -> pd.DataFrame:
         columns = diagnostics.of(self.found, self._named()) | {
             "method": name_of(self.method),
-            "log_evidence": self.found.log_evidence + self.placement.panel.log_jacobians[:, 0],
+            "log_evidence": self.found.log_evidence + self.placement.panel.log_jacobians()[:, 0],
             "log_evidence_error": self.found.log_evidence_error,
             "failed": ~self.possible,
         }
