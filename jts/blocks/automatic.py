@@ -7,7 +7,8 @@ from jts.blocks.linear import AR1, Intercept, Maybe, Noise, RandomWalk, Seasonal
 from jts.blocks.priors import LogUniform, Normal, Relative, Uniform
 from jts.blocks.transformed import Transformed
 
-MOST_HARMONICS = 26
+# A week of hours needs more, since its days differ in shape.
+MOST_HARMONICS, WEEK_HARMONICS = 26, 48
 # Growth that is exponential under the log turns linear once it is this far past its record.
 KNEE = 1.15
 
@@ -23,9 +24,8 @@ def automatic(seasons: Sequence[float] = (), transforms: bool = True) -> Block:
     for period in sorted(set(seasons)):
         Seasonal(period)  # refuses an impossible period before its harmonics are counted
         # A week's seventh harmonic is the day's first, and one season carries it.
-        frequencies = {
-            j: round(j / period, 12) for j in range(1, min(int(period // 2), MOST_HARMONICS) + 1)
-        }
+        most = WEEK_HARMONICS if fine and period == 7 * min(seasons) else MOST_HARMONICS
+        frequencies = {j: round(j / period, 12) for j in range(1, min(int(period // 2), most) + 1)}
         harmonics = tuple(j for j, frequency in frequencies.items() if frequency not in taken)
         taken |= set(frequencies.values())
         parts += Maybe(

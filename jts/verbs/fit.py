@@ -33,7 +33,6 @@ from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed, w
 
 # Real series are not drawn from the automatic model, so it weighs their evidence with caution.
 AUTOMATIC_BANK = Bank(pooling=40.0, trust=200.0, foresight=0.5, memory=25.0)
-HOURLY_BANK = dataclasses.replace(AUTOMATIC_BANK, trust=22.0, memory=300.0)
 FLAGGED = 4.0  # standard deviations
 
 
@@ -284,16 +283,8 @@ def fit(
                 "The automatic model is fitted by the bank. For another method, give a model."
             )
         periods = seasons_of(series, season)
-        how = How.of(
-            automatic(periods, transforms=not allow_negative),
-            method
-            if isinstance(method, Bank)
-            else HOURLY_BANK
-            if is_fine(periods)
-            else AUTOMATIC_BANK,
-            allow_negative,
-            key,
-        )
+        settings = method if isinstance(method, Bank) else automatic_bank(periods)
+        how = How.of(automatic(periods, not allow_negative), settings, allow_negative, key)
         how = dataclasses.replace(how, seasons=periods)
     elif season is not None:
         raise InputError("A model's seasons are Seasonal blocks in it.")
@@ -331,6 +322,12 @@ def cooked(recipe: Recipe, earlier: Fit | None = None) -> Fit:
     series, outcome = recipe.follow(earlier.engine if earlier else None)
     report(series.labels, outcome.status, sums_expected=recipe.how.shared)
     return Fit(series, recipe.how.model, *outcome, recipe.hierarchy, recipe.reconcile, recipe)
+
+
+def automatic_bank(periods: tuple[float, ...]) -> Bank:
+    """Hours tell less apiece than months, so more of them count, and each for less."""
+    hourly = {"trust": 28.0, "foresight": 0.65, "memory": 10.0 * min(periods, default=0)}
+    return dataclasses.replace(AUTOMATIC_BANK, **hourly) if is_fine(periods) else AUTOMATIC_BANK
 
 
 def regular(series: TimeSeries) -> TimeSeries:
