@@ -326,8 +326,9 @@ def cooked(recipe: Recipe, earlier: Fit | None = None) -> Fit:
 
 def automatic_bank(periods: tuple[float, ...]) -> Bank:
     """Hours tell less apiece than months, so more of them count, and each for less."""
-    hourly = {"trust": 28.0, "foresight": 0.65, "memory": 10.0 * min(periods, default=0)}
-    return dataclasses.replace(AUTOMATIC_BANK, **hourly) if is_fine(periods) else AUTOMATIC_BANK
+    if not is_fine(periods):
+        return AUTOMATIC_BANK
+    return dataclasses.replace(AUTOMATIC_BANK, trust=28.0, foresight=0.65, memory=10 * min(periods))
 
 
 def regular(series: TimeSeries) -> TimeSeries:
