@@ -27,6 +27,8 @@ from jts.edges.options import (
 from jts.errors import InputError
 from jts.reporting import log, printable
 
+MOST_CPU_DEVICES = 4
+
 app = App(
     name="jts",
     help="Bayesian forecasts of many related time series.",
@@ -256,6 +258,9 @@ def main() -> None:
     log.setLevel(logging.INFO)
     # jaxlib 0.10.1 prints a false alarm for each kernel that it loads from the cache.
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # XLA spreads small matrices badly over cores, unless each is a device.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, MOST_CPU_DEVICES)))
     # Importing JAX and pandas makes a million objects, none of them garbage.
     gc.set_threshold(200_000)
     # Ending by an exception removes the drafts of the outputs.

@@ -203,6 +203,7 @@ class Cluster:
         require_count("--host", self.host, self.hosts - 1, least=0)
         import jax
 
+        jax.config.update("jax_num_cpu_devices", 1)  # hosts must have as many as each other
         jax.distributed.initialize(
             self.coordinator,
             self.hosts,

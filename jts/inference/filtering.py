@@ -32,7 +32,7 @@ class Sums(NamedTuple):
     """All that a score needs of a series under a candidate: as `plain`, `near` and `far`."""
 
     squares: Float[np.ndarray, "3 n k transforms"]
-    log_scales: Float[np.ndarray, "3 n k 1"]
+    log_scales: Float[np.ndarray, "3 n k transforms"]
 
 
 class Choice(NamedTuple):
@@ -69,7 +69,7 @@ def sums(
 ) -> Sums:
     """Score the series `rows` under every candidate, with a row of `weights` for each."""
     count, kinds = len(bank.initial.mean), len(panel.powers)
-    result = Sums(np.empty((3, len(rows), count, kinds)), np.empty((3, len(rows), count, 1)))
+    result = Sums(*np.empty((2, 3, len(rows), count, kinds)))
     steps, timeline_of = panel.padded_steps(space.stride), _timelines(space, panel)
     longest_first = np.argsort(-panel.ends[rows], kind="stable")
     alike = groups(panel.patterns[rows[longest_first]])
@@ -81,26 +81,22 @@ def sums(
 
     @functools.cache
     def on_device(size: int) -> list[Candidates]:
-        return [jax.device_put(take(bank, batch)) for batch, _ in batches(np.arange(count), size)]
+        return [devices.placed(take(bank, batch)) for batch, _ in batches(np.arange(count), size)]
 
     for tile, real in track(tiles, "Scoring candidates"):
         members = rows[tile]
         timeline = timeline_of(members[0], panel.ends[members[0]])
         own = np.pad(weights[tile], [(0, 0), (0, steps - weights.shape[1])])
-        y = jnp.asarray(panel.z(members, steps).reshape(-1, steps).T)
-        columns = jnp.asarray(np.repeat(own, kinds, axis=0).T, y.dtype)
-        shared = jax.device_put(timeline)
+        y, columns = panel.z(members, steps).reshape(-1, steps).T, np.repeat(own, kinds, axis=0).T
+        shared = devices.placed((timeline, y, columns), whole=True)
         calls = on_device(devices.batch_size(_at_once(space, y.shape[1]), count))
         parts = [
-            jax.device_get(_score(batch, shared, y, columns))
-            for batch in track(calls, "Scoring candidates")
+            jax.device_get(_score(batch, *shared)) for batch in track(calls, "Scoring candidates")
         ]
-        squares, log_scales = take(concatenate(parts), slice(count))
-        squares = squares.reshape(count, 3, -1, kinds)[:, :, :real]
-        by = np.stack([own > 0, own, own])[:, :real].swapaxes(1, 2)
-        totals = (log_scales.swapaxes(0, 1) @ by).swapaxes(0, 1)[..., None]
-        for table, part in zip(result, (squares, totals), strict=True):
-            table[:, tile[:real]] = np.moveaxis(part, 0, 2)
+        for table, part in zip(result, take(concatenate(parts), slice(count)), strict=True):
+            table[:, tile[:real]] = np.moveaxis(
+                part.reshape(count, 3, -1, kinds)[:, :, :real], 0, 2
+            )
     return result
 
 
@@ -167,7 +163,7 @@ def _calls(
     histories = groups((panel.patterns * span + panel.lengths) * span + panel.ends)
     for rows in track(histories, "Filtering"):
         timeline = timeline_of(rows[0], panel.lengths[rows[0]])
-        shared = jax.device_put(timeline)
+        shared = devices.placed(timeline, whole=True)
         z = panel.z(rows, steps)
         weighted = np.pad(weights[rows], [(0, 0), (0, steps - weights.shape[1])]).astype(float)
         # Slots that repeat a candidate and transform are filtered once.
@@ -239,9 +235,13 @@ def _sweep(candidate: Candidates, timeline: Timeline, y: Array, weights: Array) 
 
 
 @devices.spread(1, 2, 3)
-def _score(bank: Candidates, timeline: Timeline, y: Array, weights: Array) -> strided.Errors:
+def _score(bank: Candidates, timeline: Timeline, y: Array, weights: Array) -> tuple[Array, Array]:
     swept = jax.vmap(_sweep, (0, None, None, None))(bank, timeline, y, weights)
-    return jax.tree.map(lambda *each: jnp.stack(each, axis=1), swept.plain, swept.near, swept.far)
+    kinds = (swept.plain, 1.0 * (weights > 0)), (swept.near, weights), (swept.far, weights)
+    return (
+        jnp.stack([errors.squares for errors, _ in kinds], axis=1),
+        jnp.stack([errors.log_scales @ by for errors, by in kinds], axis=1),
+    )
 
 
 @devices.spread(1)

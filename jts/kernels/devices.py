@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jts.errors import InputError, require_choice
 
@@ -16,6 +16,7 @@ Device = Literal["cpu", "gpu", "tpu"]
 Precision = Literal["float32", "float64"]
 # An accelerator takes batches as many times a CPU's as it has this many bytes, within a bound.
 BYTES_A_BATCH, MOST_BATCHES = 2**30, 64
+WHOLE, SPLIT = PartitionSpec(), PartitionSpec("batch")
 
 
 class Runtime(NamedTuple):
@@ -87,6 +88,13 @@ def batch_size(usual: int, items: int) -> int:
     return count * max(usual, min(usual * room(), 1 << (-(-int(items) // count) - 1).bit_length()))
 
 
+def placed(tree: Any, whole: bool = False) -> Any:
+    """Where `spread` wants it, for arguments that serve many calls."""
+    if len(devices := local()) == 1:
+        return jax.device_put(tree)
+    return jax.device_put(tree, NamedSharding(_mesh(devices), WHOLE if whole else SPLIT))
+
+
 def spread(*whole: int) -> Callable[[Callable], Callable]:
     """Compile a function so that each device takes a part of its arguments' leading axis.
 
@@ -99,12 +107,16 @@ def spread(*whole: int) -> Callable[[Callable], Callable]:
             bound = functools.wraps(function)(functools.partial(function, **static))
             if len(devices) == 1:
                 return jax.jit(bound)
-            split, mesh = PartitionSpec("batch"), Mesh(np.array(devices), ("batch",))
-            parts = tuple(PartitionSpec() if place in whole else split for place in range(count))
+            mesh = _mesh(devices)
+            parts = tuple(WHOLE if place in whole else SPLIT for place in range(count))
             return jax.jit(
-                jax.shard_map(bound, mesh=mesh, in_specs=parts, out_specs=split, check_vma=False)
+                jax.shard_map(bound, mesh=mesh, in_specs=parts, out_specs=SPLIT, check_vma=False)
             )
 
         return lambda *args, **static: compiled(local(), len(args), **static)(*args)
 
     return decorate
+
+
+def _mesh(devices: tuple) -> Mesh:
+    return Mesh(np.array(devices), ("batch",))

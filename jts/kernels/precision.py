@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
+from threadpoolctl import ThreadpoolController
 
 from jts.errors import InputError
 from jts.kernels import devices
@@ -27,6 +29,8 @@ def eagerly() -> Iterator[None]:
     elsewhere = devices.chosen().device
     with (
         _ONE_AT_A_TIME,
+        # Its idle threads spin, and take a third of the time from XLA's.
+        _libraries().limit(limits=1, user_api="blas"),
         jax.core.eval_context(),
         jax.enable_x64(devices.is_double()),
         # Accelerators would otherwise multiply float32 matrices with three digits.
@@ -34,6 +38,12 @@ def eagerly() -> Iterator[None]:
         jax.default_device(devices.local()[0]) if elsewhere else contextlib.nullcontext(),
     ):
         yield
+
+
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # whose BLAS JAX calls
+    return ThreadpoolController()
 
 
 def is_tracing() -> bool:

@@ -103,10 +103,8 @@ def stride(
 
     identity = jnp.eye(size, dtype=joint.dtype)
     seen = jnp.where(observed[:, None] & observed[None, :], joint, identity)
-    root = jax.lax.linalg.cholesky(seen, symmetrize_input=False)
-    whitening = jax.lax.linalg.triangular_solve(
-        root, jnp.where(observed[None, :], identity, 0), left_side=True, lower=True
-    )
+    factor = _factor_in_turn if jax.default_backend() == "cpu" else _factor
+    root, whitening = factor(seen, jnp.where(observed[None, :], identity, 0))
 
     transition = model.powers[steps]
     remaining = model.powers[jnp.maximum(steps - index, 0)]
@@ -116,6 +114,15 @@ def stride(
     added = jnp.diag(jnp.pad(model.drift * steps, (p, 0))).at[:p, :p].set(model.spreads[steps])
     moved = advance(transition, advance(transition, covariance).T) + added - gains @ gains.T
     return (moved + moved.T) / 2, Stride(loadings, root, whitening, transition, gains, joint)
+
+
+def _factor(matrix: Array, right: Array) -> tuple[Array, Array]:
+    root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return root, jax.lax.linalg.triangular_solve(root, right, left_side=True, lower=True)
+
+
+# A batch of LAPACK calls waits for XLA's threads, and two such at once can wait for ever.
+_factor_in_turn = jax.custom_batching.sequential_vmap(_factor)
 
 
 def advance(transition: Float[Array, "p p"], states: Float[Array, "d n"]) -> Float[Array, "d n"]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -14,8 +13,7 @@ TRANSFORMS = {"none": "none", "sqrt": "square root", "log": "log", "log1p": "log
 # An optional block is named when the data have at least halved the chance that it is absent.
 DOUBT_LEFT = 0.5
 # What a block means as the slope of a random walk.
-SLOPES = {AR1: "damped trend", Intercept: "steady trend", RandomWalk: "changing trend"}
-STEADY = 0.99  # a damping from which on a trend hardly fades
+SLOPES = {AR1: "damped trend", Intercept: "steady trend", RandomWalk: "lasting trend"}
 
 
 def components(bound: Block, kept: Int[np.ndarray, "n kept"]) -> list[str]:
@@ -35,10 +33,6 @@ def sharers(block: Block) -> str:
     return "" if block.by is None else f" by {listing(block.by)}" if block.by else " of all"
 
 
-def _is_steady(damping: object) -> bool:
-    return isinstance(damping, np.ndarray | jax.Array | float) and bool(np.all(damping >= STEADY))
-
-
 def _found(block: Block, kept: np.ndarray, is_slope: bool) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(block, Maybe):
         absent = 1 - np.asarray(block.present)[kept].mean(axis=1)
@@ -47,8 +41,6 @@ def _found(block: Block, kept: np.ndarray, is_slope: bool) -> Iterator[tuple[str
         return
     if not isinstance(block, Sum | Noise | Zero):
         label = SLOPES.get(type(block), block.label) if is_slope else block.label
-        if is_slope and isinstance(block, AR1) and _is_steady(block.coefficient):
-            label = SLOPES[Intercept]
         yield label + sharers(block), np.array(True)
     for child in children(block):
         yield from _found(

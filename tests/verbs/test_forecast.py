@@ -66,7 +66,7 @@ def test_paths_are_joint_in_time_and_move_together_as_the_series_did():
 def test_the_summary_says_what_was_found(fit):
     summary = fit.summary().set_index("series")
     assert summary.loc["growth", "transform"] == "log"
-    assert "steady trend" in summary.loc["growth", "components"]
+    assert "lasting trend" in summary.loc["growth", "components"]
     assert ["season of 12" in words for words in summary.components] == [False, True, False]
     assert "trend" not in summary.loc["noise", "components"]
 
