@@ -1,55 +1,113 @@
-"""Forecast one table with jts or a statsforecast model, and print the seconds of each call.
+"""Forecast FOLDER/train.parquet with jts or a peer, and print the seconds of each call.
 
-It runs in either's environment, so each is imported only where it is used.
+It runs in either's environment, so each is imported only where it is used. The forecast goes to
+FOLDER/FORECASTER.parquet, in the order of the series and then of time.
 """
 
 import argparse
 import json
 import time
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 QUANTILES = [0.025, *(decile / 10 for decile in range(1, 10)), 0.975]
+LEVELS, NAMES = [20, 40, 60, 80, 95], {"id_col": "series", "time_col": "time"}
 
 
-def with_jts(table: pd.DataFrame, horizon: int, season: list[int]) -> pd.DataFrame:
+def with_jts(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
     import jts
 
-    fit = jts.fit(jts.TimeSeries.from_frame(table), season=season)
-    return jts.forecast(fit, horizon).to_frame(QUANTILES)
+    fit = jts.fit(jts.TimeSeries.from_frame(table, keys="series"), season=job.season)
+    return jts.forecast(fit, job.horizon).to_frame(QUANTILES)
 
 
-def with_peer(name: str, table: pd.DataFrame, horizon: int, season: list[int]) -> pd.DataFrame:
+def with_statsforecast(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
+    """A name such as AutoETS+ols is reconciled by hierarchicalforecast."""
     from statsforecast import StatsForecast, models
 
-    model = getattr(models, name)(season_length=season if name == "MSTL" else [*season, 1][0])
-    step = "MS" if table["time"].dtype.kind == "M" else 1
-    result = StatsForecast([model], freq=step, n_jobs=2).forecast(
-        horizon, table, level=[20, 40, 60, 80, 95], id_col="series", time_col="time"
+    name, _, weights = job.forecaster.partition("+")
+    period = job.season if name == "MSTL" else [*job.season, 1][0]
+    runner = StatsForecast([getattr(models, name)(season_length=period)], freq=1, n_jobs=2)
+    result = runner.forecast(job.horizon, table, level=LEVELS, fitted=bool(weights), **NAMES)
+    if weights:
+        from hierarchicalforecast.core import HierarchicalReconciliation
+        from hierarchicalforecast.methods import MinTrace
+
+        sums = np.load(job.folder / "sums.npy")
+        names = np.array([f"{node:07}" for node in range(len(sums))], object)
+        leaves, uppers = names[-sums.shape[1] :], names[: -sums.shape[1]]
+        result, fitted = (
+            frame.assign(series=names[frame["series"]])
+            for frame in (result, runner.forecast_fitted_values())
+        )
+        result = HierarchicalReconciliation([MinTrace(weights)]).reconcile(
+            Y_hat_df=result,
+            Y_df=fitted,
+            S_df=pd.DataFrame(sums, names, leaves).reset_index(names="series"),
+            tags={"uppers": uppers, "leaves": leaves},
+            level=LEVELS,
+            **NAMES,
+        )
+        name = f"{name}/MinTrace_method-{weights}"
+    bands = (
+        f"-{'lo' if level < 0.5 else 'hi'}-{round(abs(200 * level - 100))}" * (level != 0.5)
+        for level in QUANTILES
     )
-    frame = result[["series", "time"]].assign(mean=result[name])
-    for level in QUANTILES:
-        band = f"-{'lo' if level < 0.5 else 'hi'}-{round(abs(200 * level - 100))}"
-        frame[f"q{level}"] = result[name + band * (level != 0.5)].clip(lower=0)
-    return frame
+    result = result.sort_values(["series", "time"])
+    return framed(result[name], [result[name + band] for band in bands])
+
+
+def with_prophet(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
+    from prophet import Prophet
+
+    known = pd.read_parquet(job.folder / "regressors.parquet").reset_index(drop=True)
+    known = known.set_axis(["ds", "x"], axis=1)
+    model = Prophet().add_regressor("x").fit(known[: len(table)].assign(y=table["y"]))
+    draws = model.predictive_samples(known[len(table) :][: job.horizon])["yhat"]
+    return framed(draws.mean(axis=1), np.quantile(draws, QUANTILES, axis=1))
+
+
+def with_counts(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
+    """Each series' mean at each place in its longest season, or over its last such season,
+    with negative binomial noise."""
+    from scipy.stats import nbinom
+
+    y = table["y"].to_numpy().reshape(table["series"].nunique(), -1)
+    period = max(job.season)
+    if job.forecaster == "recent mean":
+        y, period = y[:, -period:], 1
+    places = np.arange(y.shape[1] + job.horizon) % period
+    means = np.stack([y[:, place::period].mean(axis=1) for place in range(period)], 1)[:, places]
+    past, future = np.split(means + 1e-9, [y.shape[1]], axis=1)
+    excess = np.sum((y - past) ** 2 - past, axis=1) / np.sum(past**2, axis=1)
+    shape = 1 / excess.clip(1e-4, 1e4)[:, None]
+    quantiles = [nbinom.ppf(level, shape, shape / (shape + future)).ravel() for level in QUANTILES]
+    return framed(future.ravel(), quantiles)
+
+
+def framed(mean: np.ndarray, quantiles: list) -> pd.DataFrame:
+    pairs = zip(QUANTILES, np.maximum(quantiles, 0), strict=True)
+    return pd.DataFrame({"mean": np.asarray(mean)} | {f"q{level}": q for level, q in pairs})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("forecaster", "train", "out"):
-        parser.add_argument(name)
+    parser.add_argument("forecaster")
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--horizon", type=int, required=True)
     parser.add_argument("--season", type=int, nargs="*", default=[])
     parser.add_argument("--calls", type=int, default=1)
-    options = parser.parse_args()
-    job, seconds = (pd.read_parquet(options.train), options.horizon, options.season), []
-    for _ in range(options.calls):
+    job, seconds = parser.parse_args(), []
+    ways = {"jts": with_jts, "Prophet": with_prophet}
+    ways |= dict.fromkeys(("recent mean", "seasonal mean"), with_counts)
+    table = pd.read_parquet(job.folder / "train.parquet")
+    for _ in range(job.calls):
         start = time.perf_counter()
-        frame = (
-            with_jts(*job) if options.forecaster == "jts" else with_peer(options.forecaster, *job)
-        )
+        frame = ways.get(job.forecaster, with_statsforecast)(job, table)
         seconds.append(time.perf_counter() - start)
-    frame.to_parquet(options.out)
+    frame.to_parquet(job.folder / f"{job.forecaster}.parquet")
     print(json.dumps(seconds))
 
 

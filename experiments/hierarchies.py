@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 import pandas as pd
-from forecasting import DECILES
+from tasks import DECILES
 
 import jts
 from jts.edges import configs

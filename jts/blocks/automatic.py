@@ -9,8 +9,8 @@ from jts.blocks.transformed import Transformed
 
 # A week of hours needs more, since its days differ in shape.
 MOST_HARMONICS, WEEK_HARMONICS = 26, 48
-# Growth that is exponential under the log turns linear once it is this far past its record.
-KNEE = 1.15
+# Growth that is exponential under the log turns linear past its record.
+KNEE = 1.0
 
 
 def automatic(seasons: Sequence[float] = (), transforms: bool = True) -> Block:

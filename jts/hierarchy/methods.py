@@ -18,7 +18,7 @@ Method = Literal[
 
 # Each node's weight, from its number of leaves, its variance, and whether it is above the leaves.
 DIAGONALS: dict[str, Callable[[Array, Array, Array], Array]] = {
-    "balanced": lambda sizes, variances, upper: variances / jnp.sqrt(sizes),
+    "balanced": lambda sizes, variances, upper: variances / sizes,
     "bottom_up": lambda sizes, variances, upper: upper.astype(sizes.dtype),
     "identity": lambda sizes, variances, upper: jnp.ones_like(sizes),
     "structural": lambda sizes, variances, upper: sizes,

@@ -125,7 +125,7 @@ def states(
         kept, first, table_row = np.unique(call.candidates, return_index=True, return_inverse=True)
         shared[where] = table_size + table_row[item]
         table_size += len(kept)
-        tables.append((call.swept["covariance"][first], kept))
+        tables.append((call.swept["covariance"][first].astype(float), kept))
     return States(means, innovations, shared, *concatenate(tables)), squares
 
 

@@ -299,6 +299,7 @@ def fit(
     if hosts:
         from jts.verbs.hosts import together
 
+        hierarchy = getattr(hierarchy, "nesting", None) or hierarchy
         series = (recipe := together(recipe, hierarchy)).series
     if hierarchy is not None:
         way = "bottom_up" if how.shared else reconcile or "balanced"

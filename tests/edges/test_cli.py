@@ -1,7 +1,9 @@
 import io
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import openpyxl
 import pandas as pd
@@ -188,3 +190,39 @@ def test_compare_ranks_models_and_averages_their_forecasts(sales, tmp_path, run)
     assert set(pd.read_csv(io.StringIO(done.stdout)).model) == {"GlobalTrend()"}
     assert len(pd.read_csv(tmp_path / "f.csv")) == 2 * len(KEYS)
     assert "go together" in run("search", sales, "--horizon", 2).stderr
+
+
+def test_a_month_by_three_commands(run, sales, tmp_path):
+    table = pd.read_parquet(sales).assign(price=lambda t: 2 + (t["units"] % 3 == 0))
+    old, new, fit, out = (tmp_path / name for name in ("old.csv", "new.csv", "a.jts", "out.csv"))
+    jts.write(table[table["month"] < "2022-05"], old)
+    jts.write(table[table["month"] == "2022-05-01"], new)
+    jts.write(table[table["month"] > "2022-04"].drop(columns="units"), tmp_path / "future.csv")
+    job = "--horizon", 1, "--future", tmp_path / "future.csv"
+    assert run("forecast", old, "--regressors", "price", *job, "--save", fit).returncode == 0
+    assert run("update", fit, new, *job, "--out", out).returncode == 0
+    expected = jts.forecast(
+        jts.update(jts.load(fit), table[table["month"] == "2022-05-01"]), 1, future=table
+    )
+    assert pd.read_csv(out)["mean"].tolist() == pytest.approx(expected.mean[:, 0])
+    refused = run("update", fit, new, *job, "--save", fit)
+    assert (refused.returncode, "is the input" in refused.stderr) == (1, True)
+    scores = run("backtest", sales, "--horizon", 2, "--folds", 2, "--by", "step")
+    expected = jts.backtest(jts.read(sales), 2, 2).scores("step")["CRPS"]
+    assert pd.read_csv(io.StringIO(scores.stdout))["CRPS"].tolist() == pytest.approx(
+        expected.tolist()
+    )
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no such signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_the_earlier_output_and_no_draft(number, sales, tmp_path):
+    (out := tmp_path / "out.csv").write_text("earlier")
+    command = [sys.executable, "-m", "jts", "forecast", sales, "--horizon", "5000", "--out", out]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not list(tmp_path.glob(".*.csv")):
+            time.sleep(0.005)
+        process.send_signal(number)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 128 + number
+    assert (out.read_text(), sorted(tmp_path.iterdir())) == ("earlier", [out, sales])

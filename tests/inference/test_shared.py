@@ -165,3 +165,13 @@ def test_a_series_that_stops_or_has_gaps_keeps_its_level():
     np.testing.assert_allclose(fit.fitted().values, y, atol=1.5)
     with pytest.raises(jts.InputError, match="common scale"):
         jts.fit(panel(y * [[1], [1], [1e5]], KEYS[:3]), "Noise(Pooled())")
+
+
+def test_shared_shocks_of_counts_take_neither_the_level_nor_the_season():
+    rng, steps = np.random.default_rng(0), np.arange(252)
+    rates = np.exp(rng.normal(1, 1, (40, 1)) + 2 * np.sin(steps * np.pi / 6))
+    counts = rng.poisson(rates * np.exp(0.1 * rng.normal(size=252)))
+    model = "Poisson(DiscreteSeasonal(12, by=()) + Intercept() + AR1(by=()))"
+    fit = jts.fit(jts.TimeSeries.from_array(counts[:, :240]), model)
+    totals = jts.forecast(fit, 12).mean.sum(axis=0)
+    np.testing.assert_allclose(totals, rates[:, 240:].sum(axis=0), rtol=0.2)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 import jts
 from jts import blocks as b
@@ -131,3 +131,14 @@ def test_a_countrys_holidays_have_names_and_windows():
 def test_bad_inputs_are_named(options, message):
     with pytest.raises(jts.InputError, match=message):
         jts.fit(SERIES, **options)
+
+
+def test_within_a_day_an_effect_builds_up_and_its_coefficient_is_the_lasting_one():
+    rng, hours = np.random.default_rng(0), pd.date_range("2024-01", periods=500, freq="h")
+    heat = 20 + signal.lfilter([1], [1, -0.95], rng.normal(size=500))
+    felt = pd.Series(heat).ewm(alpha=1 - np.exp(-1 / 3)).mean().to_numpy()
+    y = 100 + 2 * felt + 0.2 * rng.normal(size=500)
+    series = jts.TimeSeries.from_array(y[:450], hours[:450])
+    fit = jts.fit(series, season=24, regressors={"time": hours, "heat": heat})
+    assert fit.coefficients()["mean"].tolist() == pytest.approx([2], abs=0.15)
+    assert abs(jts.forecast(fit, 50).mean[0] - y[450:]).mean() < 0.4
