@@ -1,6 +1,7 @@
 """The examples in the README and the manual run as they are written."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -27,7 +28,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for code in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
         exec(compile(code, page.name, "exec"), names)
     for command in re.findall(
-        r"^jts (?:forecast |reconcile |run configs/forecast\.).*", PAGES[page], re.MULTILINE
+        r"^jts (?:(?:forecast|update|backtest|reconcile) [a-z]|run configs/forecast\.).*",
+        PAGES[page],
+        re.MULTILINE,
     ):
         assert subprocess.call([sys.executable, "-m", *shlex.split(command)]) == 0
 
@@ -40,3 +43,7 @@ def test_links_lead_somewhere():
     ]
     assert len(links) > 10
     assert [link for link in links if not link.exists()] == []
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    assert runpy.run_path(ROOT / "docs/api.py")["page"]() == PAGES[ROOT / "docs/api.md"]

@@ -22,6 +22,7 @@ from jts.edges.escaping import unescaped
 from jts.edges.headers import HEAD_ROWS, find_header
 from jts.errors import InputError
 from jts.reporting import log
+from jts.series import layout
 from jts.series.numbers import is_missing, is_number
 from jts.series.table import Names, Table, split_names
 
@@ -38,6 +39,9 @@ def read(path: Path, keys: Names) -> Table:
     with path.open("rb") as file:
         is_large = path.stat().st_size > LARGE
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
+    if len(content) > 2 * layout.MAX_CELLS:
+        places = range(0, len(content), LARGE)
+        layout.require_rows(sum(content[start : start + LARGE].count(b"\n") for start in places))
     data = pyarrow.py_buffer(content)
     encoding = _encoding(data)
     try:

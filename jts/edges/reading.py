@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Unpack
 
 import pandas as pd
-import pyarrow
+import pyarrow.dataset
 
 from jts.edges import delimited
 from jts.edges.headers import HEAD_ROWS, find_header
 from jts.errors import InputError
 from jts.reporting import listing, log
+from jts.series import layout
 from jts.series.table import Names, Options, Table
 from jts.series.timeseries import TimeSeries
 
@@ -57,6 +58,7 @@ def table(path: str | os.PathLike, sheet: str | None = None, keys: Names = None)
 
 def _parquet(path: Path) -> Table:
     try:
+        layout.require_rows(pyarrow.dataset.dataset(path).count_rows())
         return Table.of(pd.read_parquet(path))
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"It cannot be read as Parquet. {error}") from None

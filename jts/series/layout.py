@@ -100,6 +100,13 @@ def require_room(series: int, steps: int) -> None:
         )
 
 
+def require_rows(count: int) -> None:
+    if count > MAX_CELLS:
+        raise InputError(
+            f"{count:,} rows are more than the limit of {MAX_CELLS:,}. Split the table."
+        )
+
+
 def blank(lengths: Int[np.ndarray, " n"]) -> Rows:
     """Rows to fill."""
     shape = (len(lengths), lengths.max(initial=0))

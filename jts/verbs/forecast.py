@@ -75,11 +75,13 @@ class Forecast:
 
     @functools.cached_property
     def mean(self) -> Float[np.ndarray, "series horizon"]:
+        """An array of series × horizon."""
         return self.summaries(())[..., 0]
 
     def quantiles(
         self, levels: Sequence[float] = QUANTILES
     ) -> Float[np.ndarray, "levels series horizon"]:
+        """An array of levels × series × horizon."""
         return np.moveaxis(self.summaries(levels)[..., 1:], 2, 0)
 
     def summaries(

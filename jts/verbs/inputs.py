@@ -62,7 +62,8 @@ class Inputs:
 
     def with_delays(self, calendar: Calendar) -> "Inputs":
         """For the regressors that are more than a switch."""
-        smooth = [k for k, each in enumerate(self.regressors) if len(np.unique(each.values)) > 3]
+        sizes = (pd.Series(each.values.ravel()).nunique() for each in self.regressors)
+        smooth = [number for number, size in enumerate(sizes) if size > 2]
         within_days = calendar.dated and calendar.even_step.ticks < DAY
         return dataclasses.replace(self, delayed=tuple(smooth[:MOST_DELAYED]) * within_days)
 

@@ -301,3 +301,11 @@ def test_unclear_files_get_a_message_that_names_the_cause(read, content, message
 def test_a_damaged_file_is_named(read, name):
     with pytest.raises(jts.InputError, match=f"{name}: It cannot be read"):
         read(CLEAN, name)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_too_many_rows_are_refused_before_they_are_parsed(suffix, tmp_path, monkeypatch):
+    jts.write(pd.DataFrame({"time": range(200), "value": 1.5}), path := tmp_path / f"a{suffix}")
+    monkeypatch.setattr("jts.series.layout.MAX_CELLS", 100)
+    with pytest.raises(jts.InputError, match="rows are more than the limit of 100"):
+        jts.read(path)

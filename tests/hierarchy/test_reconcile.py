@@ -55,7 +55,7 @@ def dense(matrix, method, residuals):
         "identity": 1 + 0 * sizes,
         "structural": sizes,
         "variance": squares,
-        "balanced": squares / np.sqrt(sizes),
+        "balanced": squares / sizes,
     }
     return projector(
         matrix, np.diag(diagonals[method]) if method in diagonals else shrunk(residuals)
