@@ -9,7 +9,7 @@ import pandas as pd
 import jts
 from jts.edges import configs
 from jts.edges.results import Results
-from jts.verbs.fit import AUTOMATIC_BANK
+from jts.verbs.fitting import automatic_bank
 
 DECILES = np.arange(1, 10) / 10
 
@@ -33,8 +33,8 @@ def run(config: Config, results: Results) -> None:
             early = np.arange(len(train)) < len(train) - config.kept
             series = train.with_values(np.where(cut[:, None] & early, np.nan, train.values))
             row = {"task": task.name}
-            for name, pooling in (("pooled", AUTOMATIC_BANK.pooling), ("alone", math.inf)):
-                fit = jts.fit(series, method=dataclasses.replace(AUTOMATIC_BANK, pooling=pooling))
+            for name, pooling in (("pooled", automatic_bank().pooling), ("alone", math.inf)):
+                fit = jts.fit(series, method=dataclasses.replace(automatic_bank(), pooling=pooling))
                 errors = test.values[cut] - jts.forecast(fit, len(test)).quantiles(DECILES)[:, cut]
                 losses = 2 * errors * (DECILES[:, None, None] - (errors < 0))
                 row[name] = losses.mean() / test.values[cut].mean()

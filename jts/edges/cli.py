@@ -57,9 +57,8 @@ def forecast(
         horizon: How many steps to forecast.
     """
     options, asked = fitting.options, wanted.asked(horizon)
-    hosts = {"hosts": cluster.join()}
-    with running.started() as commands:
-        commands.forecast(data, vars(reading), options | hosts, asked)
+    with cluster.joined(wanted) as hosts, running.started() as commands:
+        commands.forecast(data, vars(reading), options | {"hosts": hosts}, asked)
 
 
 @app.command

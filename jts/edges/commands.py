@@ -25,7 +25,6 @@ from jts.edges.writing import (
 )
 from jts.errors import InputError, require_choice, require_count
 from jts.reporting import listing, log, printable
-from jts.series import merging
 from jts.verbs.backtest import GROUPINGS
 from jts.verbs.forecast import draws_for
 from jts.verbs.reconcile import reading_options
@@ -144,16 +143,13 @@ def update(saved: Path, data: Path, reading: dict[str, Any], ended: Any, asked: 
     series, inputs = fit.recipe.series, fit.recipe.inputs
     names = inputs.names[: len(inputs.regressors)] if inputs else []
     options: Any = {name: choice for name, choice in reading.items() if name != "sheet"}
+    future = sources.future(asked.future, series, names, options)
     with naming(data):
         rows = table(data, reading["sheet"], list(series.labels.columns))
         regressors = sources.regressors(series, rows, names, options) if names else None
         rows = rows.with_frame(rows.frame.drop(columns=names, errors="ignore"))
-        new = merging.read_like(series, rows, options)
-    future = sources.future(asked.future, series, names, options)
-    absent = reading.get("absent") or "missing"
-    asked.deliver(
-        jts.update(fit, new, regressors=regressors, ended=ended, absent=absent), reading, future
-    )
+        fit = jts.update(fit, rows, regressors=regressors, ended=ended, **options)
+    asked.deliver(fit, reading, future)
 
 
 def backtest(

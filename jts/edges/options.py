@@ -1,7 +1,9 @@
 """Groups of options that the commands share. Like `cli`, it imports neither JAX nor pandas."""
 
+import atexit
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +12,8 @@ from cyclopts import Parameter
 
 import jts
 from jts.errors import InputError, require_count
+
+LONGEST_WAIT = 24 * 3600  # seconds, for the slowest host to finish
 
 
 @Parameter(name="*", group="Reading the table (inferred where it is clear)")
@@ -195,9 +199,13 @@ class Cluster:
     hosts: int | None = None
     host: int | None = None
 
-    def join(self) -> bool:
+    @contextlib.contextmanager
+    def joined(self, wanted: Wanted) -> Iterator[bool]:
         if self == Cluster():
-            return False
+            yield False
+            return
+        if wanted.save or not wanted.out:  # JAX writes to stdout as it connects
+            raise InputError("Several hosts need --out, and take no --save.")
         if self.hosts is None or not (self.coordinator or "").rpartition(":")[2].isdecimal():
             raise InputError("Give --coordinator ADDRESS:PORT, --hosts and --host together.")
         require_count("--host", self.host, self.hosts - 1, least=0)
@@ -211,8 +219,17 @@ class Cluster:
             cluster_detection_method="deactivate",
             # It would otherwise listen on every interface.
             coordinator_bind_address=self.coordinator,
+            shutdown_timeout_seconds=LONGEST_WAIT,
         )
-        return True
+        from jts.verbs.engines.hosted import gathered
+
+        try:
+            gathered()  # now, since hosts must first meet within 30 seconds
+            yield True
+        except BaseException:
+            # JAX would wait at the exit for the others, as they wait for this one.
+            atexit.register(os._exit, 1)
+            raise
 
 
 def ended_after(ended: str | None) -> int | tuple | None:

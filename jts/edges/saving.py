@@ -86,9 +86,7 @@ def save(fit: Fit, path: str | os.PathLike, *, reading: dict[str, Any] | None = 
     `reading` holds the options with which `jts update` is to read new tables.
     """
     if not isinstance(fit, Fit) or fit.recipe is None:
-        raise InputError(
-            "save takes the result of jts.fit, but no average of models, or fit over hosts."
-        )
+        raise InputError("save takes a fit of one model, made by jts.fit on one host.")
     require_destination(Path(path), FIT_FORMATS)
     arrays: dict[int, np.ndarray] = {}
     parts = {

@@ -12,9 +12,6 @@ from jts.series.holidays import Holidays
 from jts.series.table import Table, split_names
 from jts.series.timeseries import TimeSeries
 
-# The options of reading that hold for every table of a job.
-COMMON = ("time", "keys", "time_unit", "date_order", "decimal")
-
 
 def history(
     data: Path, options: dict[str, Any], fitting: dict[str, Any]
@@ -43,10 +40,9 @@ def regressors(
     series: TimeSeries, table: Table, names: list[str], options: dict[str, Any]
 ) -> list[TimeSeries]:
     """Those of `names` that the table has."""
-    own: Any = {name: options.get(name) for name in COMMON}
-    # Rows that are combined are of one time, and a price is not their sum.
-    own["duplicates"] = "mean" if options.get("duplicates") == "sum" else options.get("duplicates")
-    return [merging.read_like(series, table, own, name) for name in names if name in table.frame]
+    return [
+        merging.regressor(series, table, options, name) for name in names if name in table.frame
+    ]
 
 
 def future(

@@ -7,11 +7,11 @@ from scipy.special import logsumexp
 
 from jts.inference import likelihood, pooling
 from jts.inference.bank import Posterior
-from jts.inference.batching import take
 from jts.inference.candidates import Candidates, Space
 from jts.inference.filtering import States
 from jts.inference.panel import Panel
 from jts.inference.settings import Bank
+from jts.kernels.batching import take
 from jts.kernels.conjugate import log_gamma_integral
 
 

@@ -13,12 +13,12 @@ from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
 from jts.inference import filtering, likelihood, pooling, refinement
-from jts.inference.batching import concatenate, take
 from jts.inference.candidates import Candidates, Space
 from jts.inference.filtering import Choice, States
 from jts.inference.panel import Panel
 from jts.inference.pooling import VOTERS
 from jts.inference.settings import Bank
+from jts.kernels.batching import concatenate, take
 from jts.kernels.lattice import lattice
 from jts.reporting import track
 
@@ -62,7 +62,7 @@ def evened(posterior: Posterior) -> Posterior:
     if not posterior.log_weights.any():
         return posterior
     weights = pooling.normalised(posterior.log_weights)
-    slots = np.arange(len(weights))[:, None], resampled(weights[..., None], weights.shape[1])
+    slots = np.arange(len(weights))[:, None], pooling.resampled(weights, weights.shape[1])
     states = posterior.states
     return posterior._replace(
         choice=take(posterior.choice, slots),
@@ -123,7 +123,9 @@ def infer(
         alone = pooling.normalised(scores + log_prior)
         sizes[rows] = refinement.effective_sizes(alone.reshape(table.scores.shape).sum(axis=2))
         weights, votes = pooling.by_pool(alone, prior, settings.pooling, pools[rows], votes)
-        picks[rows] = resampled(weights.reshape(table.scores.shape), settings.kept)
+        # With the transform first, so that each gets its share.
+        weights = weights.reshape(table.scores.shape).swapaxes(1, 2).reshape(len(rows), -1)
+        picks[rows] = pooling.resampled(weights, settings.kept)
 
     log_evidence[judged.counts != panel.counts] = np.nan
     transforms, picked = np.divmod(picks, len(stock.points))
@@ -188,10 +190,3 @@ def _work(space: Space, panel: Panel, rows: np.ndarray) -> float:
     width = space.stride + space.states
     columns = len(rows) * len(panel.powers) + 3 * width * len(np.unique(panel.patterns[rows]))
     return 3 * width * columns * panel.ends[rows].mean()
-
-
-def resampled(weights: Float[np.ndarray, "n k transforms"], count: int) -> np.ndarray:
-    """Systematic resampling, as flat indices with the transform first, so each gets its share."""
-    totals = np.cumsum(weights.swapaxes(1, 2).reshape(len(weights), -1), axis=1)
-    levels = (np.arange(count) + 0.5) / count
-    return np.stack([np.searchsorted(row, levels * row[-1]) for row in totals])

@@ -15,8 +15,8 @@ from jts.blocks.observations import Observation
 from jts.blocks.priors import LogUniform, quantiles
 from jts.blocks.transformed import Transformed
 from jts.errors import InputError
-from jts.inference.batching import batches, concatenate, take
 from jts.kernels import kalman, strided
+from jts.kernels.batching import batches, concatenate, take
 from jts.kernels.transforms import POWERS
 
 OVERALL_SCALE = "overall scale"

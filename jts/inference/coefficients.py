@@ -66,11 +66,7 @@ def drawn(
 ) -> Float[np.ndarray, "kept r count"]:
     """In the units of the states."""
     units, states, size = beliefs.units[member], posterior.states, len(beliefs.signs)
-    scales = _squared_scales(posterior.shape[member], posterior.scale[member])
-    covariance = states.covariances[states.shared[member], -size:, -size:] * scales[:, None, None]
-    own = np.linalg.inv(
-        covariance + 1e-12 * np.eye(size) * (covariance.max(axis=(1, 2), keepdims=True) + 1e-200)
-    )
+    own = _precision(posterior, member, size)
     precision = own + np.eye(size) * (beliefs.precisions[member] * units**2)[..., None]
     pull = own @ states.means[member, :, -size:, None]
     pull += (beliefs.precisions[member] * beliefs.centres[member] * units)[..., None]
@@ -89,6 +85,27 @@ def drawn(
         tail = log_ndtr(sign * centre / sd) - rng.standard_exponential(centre.shape)
         held[:, place] = centre - sign * sd * ndtri_exp(tail)
     return values + cross @ inner @ (held - free)
+
+
+def widening(
+    posterior: Posterior, member: int, moves: Float[np.ndarray, "kept r count"], values: int
+) -> Float[np.ndarray, "kept 1"]:
+    """The factor on σ: an effect that the data show and the beliefs deny becomes noise."""
+    mean = moves.mean(axis=2, keepdims=True)
+    squares = mean.swapaxes(1, 2) @ _precision(posterior, member, moves.shape[1]) @ mean
+    return np.sqrt(
+        1 + np.isfinite(posterior.shape[member, :, None]) * squares[:, 0] / max(values, 1)
+    )
+
+
+def _precision(posterior: Posterior, member: int, size: int) -> Float[np.ndarray, "kept r r"]:
+    states, scales = (
+        posterior.states,
+        _squared_scales(posterior.shape[member], posterior.scale[member]),
+    )
+    covariance = states.covariances[states.shared[member], -size:, -size:] * scales[:, None, None]
+    ridge = 1e-12 * (covariance.max(axis=(1, 2), keepdims=True) + 1e-200)
+    return np.linalg.inv(covariance + ridge * np.eye(size))
 
 
 def _squared_scales(shape: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jts.inference.batching import batches, concatenate, groups, power_of_two, take
 from jts.inference.candidates import Candidates, Space
 from jts.inference.dependence import WINDOW
 from jts.inference.panel import Panel
 from jts.kernels import devices, strided
+from jts.kernels.batching import batches, concatenate, groups, power_of_two, take
 from jts.reporting import track
 
 # Series that share their gaps are scored in tiles of one of these sizes. The covariance recursion

@@ -10,9 +10,9 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jts.blocks import component
-from jts.inference.batching import power_of_two
 from jts.inference.pooling import VOTERS
 from jts.kernels import transforms
+from jts.kernels.batching import power_of_two
 
 # With zeros, the square root and the log are taken of y plus this share of its mean.
 ZERO_SHIFT = 0.25

@@ -16,11 +16,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jts.blocks import component
 from jts.inference import coefficients, dependence
 from jts.inference.bank import Posterior
-from jts.inference.batching import batches, concatenate, groups, power_of_two, take
 from jts.inference.candidates import Candidates, Space
 from jts.inference.filtering import States
 from jts.inference.panel import Columns, Panel
 from jts.kernels import devices, strided, transforms
+from jts.kernels.batching import batches, concatenate, groups, power_of_two, take
 from jts.kernels.precision import seed_of
 from jts.reporting import track
 
@@ -111,10 +111,12 @@ def sample(
         future.columns.which[:, None] if future.columns else 0
     )
 
-    def nudges(rng: np.random.Generator, row: int) -> np.ndarray:
+    def nudges(rng: np.random.Generator, row: int) -> tuple[np.ndarray, np.ndarray]:
         assert beliefs
-        drawn = coefficients.drawn(rng, posterior, beliefs, row, 2 * pairs)
-        return gains[states.shared[row]] @ (drawn - states.means[row, :, -space.columns :, None])
+        moves = coefficients.drawn(rng, posterior, beliefs, row, 2 * pairs)
+        moves -= states.means[row, :, -space.columns :, None]
+        wider = coefficients.widening(posterior, row, moves, panel.counts[row])
+        return gains[states.shared[row]] @ moves, wider
 
     sections = -(-len(np.unique(kinds[wanted])) * plan_size // PLANS_SIZE)
     if sections > 1:
@@ -135,7 +137,10 @@ def sample(
             # Shuffled, or the draws of different series would share their candidates' order.
             orders = np.stack([rng.permutation(pairs * kept) for rng in generators])
             keys = np.stack([rng.integers(2**32, size=2, dtype=np.uint32) for rng in generators])
-            moved = np.stack([nudges(*pair) for pair in own]) if beliefs else None
+            moved = None
+            if beliefs:
+                moved, wider = map(np.stack, zip(*(nudges(*pair) for pair in own), strict=True))
+                scales = scales * wider
             inputs = (
                 take(plans, rows_of_plans[batch]),
                 states.means[rows],

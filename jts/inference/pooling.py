@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jts.inference.batching import groups
+from jts.kernels.batching import groups
 
 ROUNDS = 8
 # This many series learn the pooled prior, and the rest take it from them.
@@ -24,6 +24,12 @@ def shares(weights: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "n k"]:
     """Each row over its sum, or zeros."""
     totals = weights.sum(axis=1, keepdims=True)
     return weights / np.where(totals > 0, totals, 1)
+
+
+def resampled(weights: Float[np.ndarray, "n k"], count: int) -> Int[np.ndarray, "n count"]:
+    """Systematic resampling of each row."""
+    levels = (np.arange(count) + 0.5) / count
+    return np.stack([np.searchsorted(row, levels * row[-1]) for row in np.cumsum(weights, axis=1)])
 
 
 def in_turns(pools: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

@@ -14,7 +14,6 @@ from scipy.special import logsumexp
 from jts.blocks.base import Landscape
 from jts.errors import InputError
 from jts.inference import evidence, problems
-from jts.inference.batching import batches, concatenate, power_of_two, take
 from jts.inference.density import Data, Density
 from jts.inference.evidence import Settings as Nested
 from jts.inference.methods import FEW, Method
@@ -22,6 +21,7 @@ from jts.inference.samplers import importance
 from jts.inference.samplers.importance import Effort, Weighted
 from jts.inference.settings import NUTS, Bank, Metropolis, Variational
 from jts.inference.shared import joint
+from jts.kernels.batching import batches, concatenate, power_of_two, take
 from jts.reporting import track
 
 DRAWS, PILOT_SIZE, EVIDENCE_RUNS = 1024, 40, 4

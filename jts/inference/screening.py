@@ -45,14 +45,9 @@ def screened(
     `places` give the steps on a local clock, by which the seasons are then compared.
     """
     if places is not None:
-        cells, shape = (np.arange(len(values))[:, None], places), (len(values), places.max() + 1)
-        local, left = np.full(shape, np.nan), np.zeros(shape, bool)
-        np.fmax.at(local, cells, values)
-        left[cells] = False if spared is None else spared
-        plain, level = (part[cells] for part in screened(local, periods, left))
-        # Of an hour that comes twice, the lesser value stays, but moves with the level.
-        own = np.where(values == local[cells], plain, values)
-        return Screened(own, own + (level - plain))
+        return _by_clock(
+            values, periods, np.zeros(values.shape, bool) if spared is None else spared, places
+        )
     result, size = Screened(values.copy(), values.copy()), max(AT_ONCE // values.shape[1], 1)
     open_to = ~np.isnan(values) & (True if spared is None else ~spared)
     open_to &= open_to.sum(axis=1, keepdims=True) >= FEWEST_VALUES
@@ -61,6 +56,22 @@ def screened(
         lags = [round(period) for period in periods]
         result.plain[rows], result.level[rows] = _screened(values[rows], lags, open_to[rows])
     return result
+
+
+def _by_clock(
+    values: np.ndarray, periods: Sequence[float], spared: np.ndarray, places: np.ndarray
+) -> Screened:
+    """An hour that comes twice is screened once with each of its values."""
+    result, shape = np.array([values, values]), (len(values), places.max() + 1)
+    again = np.zeros(values.shape, bool)
+    again[:, 1:] = places[:, 1:] <= np.maximum.accumulate(places, axis=1)[:, :-1]
+    local, left = np.full(shape, np.nan), np.zeros(shape, bool)
+    for turn in (~again, again & ~np.isnan(values)):
+        if turn.any():
+            cells = np.nonzero(turn)[0], places[turn]
+            local[cells], left[cells] = values[turn], spared[turn]
+            result[:, turn] = [part[cells] for part in screened(local, periods, left)]
+    return Screened(*result)
 
 
 def count_outliers(values: Float[np.ndarray, "n steps"]) -> Bool[np.ndarray, "n steps"]:

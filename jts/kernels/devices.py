@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jts.errors import InputError, require_choice
+from jts.kernels.batching import power_of_two
 
 Device = Literal["cpu", "gpu", "tpu"]
 Precision = Literal["float32", "float64"]
@@ -85,7 +86,7 @@ def room() -> int:
 def batch_size(usual: int, items: int) -> int:
     """For `spread`: `usual` on each CPU, and more on an accelerator if there are `items` for it."""
     count = len(local())
-    return count * max(usual, min(usual * room(), 1 << (-(-int(items) // count) - 1).bit_length()))
+    return count * max(usual, min(usual * room(), power_of_two(items / count)))
 
 
 def placed(tree: Any, whole: bool = False) -> Any:

@@ -17,7 +17,10 @@ def is_text(column: pd.Series) -> bool:
 
 def texts(column: pd.Series) -> pd.Series:
     """A column as text, with "" for nothing."""
-    if pd.api.types.is_float_dtype(column) and (column.dropna() % 1 == 0).all():
+    if (
+        pd.api.types.is_float_dtype(column)
+        and ((column.dropna() % 1 == 0) & (column.dropna().abs() < 2**63)).all()
+    ):
         column = column.astype("Int64")  # as pandas stores whole numbers that have gaps
     return column.astype("str").fillna("")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jts.errors import InputError
+from jts.errors import InputError, require_choice
 from jts.reporting import listing, log
 from jts.series import layout
 from jts.series.labels import Labels
@@ -13,6 +13,8 @@ from jts.series.table import Options, Table
 from jts.series.timeseries import TimeSeries
 
 LONGEST_GAP = 400  # steps, or the longest history if that is more
+# The options of reading that hold for every table of a job.
+COMMON = ("time", "keys", "time_unit", "date_order", "decimal")
 
 
 def read_like(
@@ -39,9 +41,48 @@ def read_like(
     return TimeSeries.from_frame(table, **chosen)
 
 
-def merged(
-    old: TimeSeries, new: TimeSeries, absent_is_zero: bool = False, quiet: bool = False
-) -> TimeSeries:
+def regressor(series: TimeSeries, table: Table, options: Any, name: str) -> TimeSeries:
+    """Another column of a table that is read with these options."""
+    own: Any = {option: options.get(option) for option in COMMON}
+    # Rows that are combined are of one time, and a price is not their sum.
+    own["duplicates"] = "mean" if options.get("duplicates") == "sum" else options.get("duplicates")
+    return read_like(series, table, own, name)
+
+
+def taken_in(old: TimeSeries, data: Any, options: Options) -> TimeSeries:
+    """With `absent="zero"`, only times after a series' end become zeros, never those it had."""
+    require_choice("absent", options.get("absent") or "missing", ("missing", "zero"))
+    new = read_like(old, data, {**options, "absent": "missing"})
+    _, ticks, values = new.rows.flat()
+    if (known := ticks[~np.isnan(values)]).size and known.max() < ticks.max():
+        log.info("Left out the empty rows after %s.", new.calendar.text(known.max()))
+        stops = new.rows.before(known.max() + 1)
+        new = TimeSeries.of(new.rows.cut(0 * stops, stops), new.labels, new.calendar)
+    result = merged(old, new)
+    ends = (
+        old.rows.lasts[old.rows.lengths > 0].max(),
+        result.rows.lasts[result.rows.lengths > 0].max(),
+    )
+    if options.get("absent") != "zero" or ends[0] == ends[1]:
+        return result
+    # Read so, only the rows that were there and empty are still NaN.
+    owners, ticks, values = (blank := read_like(old, data, options)).rows.flat()
+    rows, calendar = result.rows, result.calendar
+    lengths = calendar.steps_between(rows.ticks[:, 0], ends[1]) + 1
+    grid, steps = layout.blank(lengths), np.arange(lengths.max())
+    grid.ticks[:] = calendar.advance(rows.ticks[:, :1], steps)
+    grid.values[:, : rows.values.shape[1]] = rows.values
+    later = np.ones(grid.values.shape, bool)
+    later[: len(old.names)] = grid.ticks[: len(old.names)] > old.rows.lasts[:, None]
+    places = {key: row for row, key in enumerate(result.labels.keys)}
+    empty = np.isnan(values) & (ticks <= ends[1])
+    owners = np.array([places[key] for key in _keys(old, blank)], int)[owners[empty]]
+    later[owners, calendar.steps_between(rows.ticks[owners, 0], ticks[empty])] = False
+    grid.values[later & grid.inside & np.isnan(grid.values)] = 0
+    return TimeSeries.of(grid, result.labels, calendar)
+
+
+def merged(old: TimeSeries, new: TimeSeries, quiet: bool = False) -> TimeSeries:
     """New values take the place of old ones. An empty one only makes its series longer."""
     calendar, keys = old.calendar, _keys(old, new)
     places = {key: row for row, key in enumerate(dict.fromkeys((*old.labels.keys, *keys)))}
@@ -72,8 +113,6 @@ def merged(
     lengths[had] = moved[had] + before.lengths[had]
     kept = lengths.copy()
     np.maximum.at(lengths, owners, steps + 1)
-    if absent_is_zero:
-        lengths = np.maximum(lengths, calendar.steps_between(firsts, ticks.max()) + 1)
     _require_near(labels, calendar, kept, owners, steps, ticks)
     layout.require_room(len(places), lengths.max())
 
@@ -81,9 +120,6 @@ def merged(
     table[: len(before.values), : before.values.shape[1]] = before.values
     for row in np.flatnonzero(moved):
         table[row] = np.roll(table[row], moved[row])
-    if absent_is_zero:
-        index = np.arange(table.shape[1])
-        table[(index >= kept[:, None]) & (index < lengths[:, None])] = 0
     given = ~np.isnan(values)
     earlier = np.where(steps < kept[owners], table[owners, steps], np.nan)
     if not quiet and len(

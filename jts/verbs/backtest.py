@@ -19,6 +19,7 @@ from jts.series.timeseries import TimeSeries
 from jts.verbs import display
 from jts.verbs.fit import Fit, cooked, fit, regular
 from jts.verbs.forecast import draws_for, forecast
+from jts.verbs.inputs import HELD
 from jts.verbs.sums import Block as Paths
 
 GROUPINGS = ("origin", "step", "level", "series")
@@ -146,7 +147,7 @@ def _scored(
     lag: int,
     names: dict,
 ) -> pd.DataFrame:
-    result = forecast(past, horizon, key, count)
+    result = forecast(past, horizon, key, count, future=HELD)
     calendar, (values, ticks, lengths) = truth.calendar, truth.rows
     places = calendar.steps_between(ticks[:, 0], result.ticks[:, 0])[:, None] + np.arange(horizon)
     # A series that stopped before the origin is forecast from where it stopped, and not scored.

@@ -12,11 +12,11 @@ from jts.blocks.language import parse
 from jts.blocks.observations import Observation
 from jts.errors import InputError, require_count
 from jts.inference import pooling, sampling
-from jts.inference.batching import take
 from jts.inference.candidates import Space
 from jts.inference.density import Data, Density
 from jts.inference.panel import Panel
 from jts.inference.samplers.importance import Effort
+from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, key_or_default
 from jts.reporting import listing, log, track
 from jts.series.timeseries import TimeSeries

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
 
-from jts.blocks.automatic import automatic, is_fine
+from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.blocks.effects import Effect
 from jts.blocks.language import parse
@@ -25,14 +25,12 @@ from jts.series.labels import Key
 from jts.series.timeseries import TimeSeries
 from jts.verbs import display, posterior
 from jts.verbs.engines.base import REPORT, Components, Drawn, Engine
-from jts.verbs.fitting import How, Outcome
+from jts.verbs.fitting import How, Outcome, automatic_bank, require_digits
 from jts.verbs.inputs import Inputs, report_weak
 from jts.verbs.recipe import Recipe, calendar_seasons, report_seasons
 from jts.verbs.status import FORECASTABLE, INFERRED, NOTES, Status, report
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed, with_keys
 
-# Real series are not drawn from the automatic model, so it weighs their evidence with caution.
-AUTOMATIC_BANK = Bank(pooling=40.0, trust=200.0, foresight=0.5, memory=25.0)
 FLAGGED = 4.0  # standard deviations
 
 
@@ -320,16 +318,10 @@ def fit(
 def cooked(recipe: Recipe, earlier: Fit | None = None) -> Fit:
     """The fit that a recipe makes. What an `earlier` one knows is used where it still holds."""
     recipe = recipe.renewed() if earlier else recipe
+    require_digits(recipe.series)
     series, outcome = recipe.follow(earlier.engine if earlier else None)
     report(series.labels, outcome.status, sums_expected=recipe.how.shared)
     return Fit(series, recipe.how.model, *outcome, recipe.hierarchy, recipe.reconcile, recipe)
-
-
-def automatic_bank(periods: tuple[float, ...]) -> Bank:
-    """Hours tell less apiece than months, so more of them count, and each for less."""
-    if not is_fine(periods):
-        return AUTOMATIC_BANK
-    return dataclasses.replace(AUTOMATIC_BANK, trust=28.0, foresight=0.65, memory=10 * min(periods))
 
 
 def regular(series: TimeSeries) -> TimeSeries:

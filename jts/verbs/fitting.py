@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jts.blocks.automatic import automatic
+from jts.blocks.automatic import automatic, pace
 from jts.blocks.base import Block
 from jts.blocks.observations import Observation
 from jts.errors import InputError
@@ -15,6 +15,7 @@ from jts.inference import methods
 from jts.inference.methods import Method
 from jts.inference.settings import Bank, Conjugate
 from jts.inference.shared.groups import Groups
+from jts.kernels import devices
 from jts.kernels.precision import eagerly, key_or_default
 from jts.series.timeseries import TimeSeries
 from jts.verbs.engines import counted
@@ -27,9 +28,37 @@ from jts.verbs.engines.sampled import Sampled
 from jts.verbs.engines.seasonal import Adjusted, Seasons
 from jts.verbs.engines.shared import Joined, Swept, require_one_scale
 from jts.verbs.inputs import Lookup
-from jts.verbs.status import INFERRED, Status, assess
+from jts.verbs.status import INFERRED, LARGEST, Status, assess
 
 E = TypeVar("E", bound=Engine)
+
+
+def automatic_bank(periods: tuple[float, ...] = ()) -> Bank:
+    """Real series are not drawn from the automatic model, so it weighs their evidence with caution.
+
+    Short steps tell less apiece, so more of them count, and each for less.
+    """
+    trust, foresight, memory = {
+        "monthly": (200.0, 0.5, 25.0),
+        "daily": (60.0, 0.5, 150.0),
+        "hourly": (28.0, 0.65, 10.0 * min(periods, default=0)),
+    }[pace(periods)]
+    return Bank(pooling=40.0, trust=trust, foresight=foresight, memory=memory)
+
+
+def require_digits(series: TimeSeries) -> None:
+    """In single precision, a forecast would otherwise be rounded to a point."""
+    if devices.is_double():
+        return
+    values = np.where(abs(series.values) < LARGEST, series.values, np.nan)
+    lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+    sizes = np.maximum(-lowest, highest)
+    unfit = (lowest < highest) & ((highest - lowest < 1e-4 * sizes) | (sizes < 1e-15))
+    if len(rows := np.flatnonzero(unfit | (sizes > 1e15))):
+        raise InputError(
+            f"{series.labels.describe(rows[0])} needs float64: its values are too close together,"
+            " too large or too small for float32."
+        )
 
 
 class Outcome(NamedTuple):
@@ -66,7 +95,9 @@ class How:
     def with_seasons(self, periods: tuple[float, ...]) -> "How":
         """With the automatic model for these."""
         model = automatic(periods, transforms=not self.allow_negative)
-        return dataclasses.replace(self, model=model, seasons=periods)
+        usual = self.method == automatic_bank(self.seasons or ())
+        method = automatic_bank(periods) if usual else self.method
+        return dataclasses.replace(self, model=model, method=method, seasons=periods)
 
     @property
     def shared(self) -> bool:

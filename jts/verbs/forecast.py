@@ -21,7 +21,8 @@ from jts.series.labels import Key, Labels
 from jts.verbs import coherent, display, sums
 from jts.verbs.engines.base import Request
 from jts.verbs.fit import Fit
-from jts.verbs.inputs import Lookup
+from jts.verbs.fitting import require_digits
+from jts.verbs.inputs import HELD, Lookup
 from jts.verbs.status import INFERRED, Status
 from jts.verbs.sums import Block, Source
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed
@@ -212,6 +213,7 @@ def forecast(
         raise InputError("forecast takes the result of jts.fit.")
     count = draws_for(horizon, draws, fit.hierarchy)
     with devices.using(*fit.running(device, precision)):
+        require_digits(fit.series)
         fit = dataclasses.replace(fit, runtime=devices.chosen())
     if draws is None and count < DRAWS:
         log.info("So large a hierarchy gets %d draws.", count)
@@ -240,15 +242,16 @@ def forecast(
 
 def _lookup(fit: Fit, future: Any, ticks: np.ndarray) -> Lookup | None:
     """It refuses a future that lacks some value."""
-    if future is not None and not (
-        fit.recipe and fit.recipe.inputs and fit.recipe.inputs.regressors
-    ):
+    inputs, rows = fit.recipe and fit.recipe.inputs, fit.series.rows
+    if future is not None and future is not HELD and not (inputs and inputs.regressors):
         raise InputError("--future holds values of regressors, and this fit has none.")
-    if not (fit.engine and fit.recipe and fit.recipe.inputs):
+    if not (fit.engine and fit.recipe and inputs):
         return None
-    inputs = fit.recipe.inputs.extended(fit.recipe.series, future, quiet=True)
+    inputs = inputs.extended(fit.recipe.series, None if future is HELD else future, quiet=True)
     lookup = inputs.lookup(fit.series.labels, fit.series.calendar, fit.hierarchy)
-    lookup.future(fit.engine.rows, ticks[fit.engine.rows, 0], ticks.shape[1])
+    stopped = rows.lasts < rows.lasts[rows.lengths > 0].max()
+    if future is not HELD:
+        lookup.require_future(fit.engine.rows, ticks[fit.engine.rows], stopped[fit.engine.rows])
     return lookup
 
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from jts.errors import InputError
-from jts.inference.batching import take
 from jts.inference.panel import SHORT
 from jts.inference.pooling import VOTERS
+from jts.kernels.batching import take
 from jts.series import layout
 from jts.series.timeseries import TimeSeries
 from jts.verbs.engines import counted
@@ -33,6 +33,8 @@ def together(recipe: Recipe, nesting: Any) -> Recipe:
             "Several hosts take no regressors, holidays or shared blocks, and a hierarchy only as"
             " a formula."
         )
+    if not jax.distributed.is_initialized():
+        raise InputError("Call jax.distributed.initialize on every host first.")
     series, how = recipe.series, recipe.how
     names, calendars = zip(
         *gathered(hashes(series.labels), repr((series.calendar, series.labels.columns))),

@@ -27,6 +27,8 @@ MOST_REGRESSORS, COLLINEAR = 50, 0.999
 MOST_LEFT_OUT = 0.2
 # With steps shorter than a day, an effect may build up over about so many hours.
 DELAYS, MOST_DELAYED = (3, 12, 48), 8
+# As a forecast's `future`: any regressor that lacks a value keeps its last.
+HELD = object()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,10 +83,12 @@ class Inputs:
         others = {"holidays": days, "delays": len(self.delayed) * len(DELAYS)}
         return own + tuple((name, size, False, False) for name, size in others.items() if size)
 
-    def extended(self, series: TimeSeries, more: Any, quiet: bool = False) -> "Inputs":
+    def extended(
+        self, series: TimeSeries, more: Any, quiet: bool = False, options: Any = None
+    ) -> "Inputs":
         """With further values, from a table that holds some of the regressors' columns."""
         names = self.names[: len(self.regressors)]
-        added = {each.labels.value: each for each in read(series, more, names)}
+        added = {each.labels.value: each for each in read(series, more, names, options)}
         if unknown := set(added) - set(names):
             raise InputError(
                 f"{listing(unknown)} is no regressor. They are {listing(names) or 'none'}."
@@ -111,9 +115,12 @@ class Lookup:
     tables: tuple[tuple[np.ndarray, np.ndarray, np.ndarray], ...]  # values, ticks, each series' row
 
     def at(
-        self, rows: np.ndarray, starts: Int[np.ndarray, " n"], steps: int
+        self, rows: np.ndarray, starts: Int[np.ndarray, " n"], steps: int, hold: bool = False
     ) -> tuple[Float[np.ndarray, "distinct steps r"], Int[np.ndarray, " n"]]:
-        """The columns of those series from their ticks `starts` on, and which is whose."""
+        """The columns of those series from their ticks `starts` on, and which is whose.
+
+        With `hold`, the last value before a missing one takes its place.
+        """
         sources = np.column_stack([starts, *(table[2][rows] for table in self.tables)])
         sources, which = np.unique(sources, axis=0, return_inverse=True)
         layout.require_room(len(sources) * len(self.inputs.names), steps)
@@ -121,9 +128,9 @@ class Lookup:
 
         def read(number: int, values: np.ndarray) -> np.ndarray:
             known = self.tables[number][1]
-            places = np.minimum(known.searchsorted(ticks), len(known) - 1)
-            found = values[sources[:, [number + 1]], places]
-            return np.where(known[places] == ticks, found, np.nan)[..., None]
+            places = np.maximum(known.searchsorted(ticks, "right") - 1, 0)
+            found = (_held(values) if hold else values)[sources[:, [number + 1]], places]
+            return np.where(hold | (known[places] == ticks), found, np.nan)[..., None]
 
         parts = [read(number, table[0]) for number, table in enumerate(self.tables)]
         if days := self.inputs.holidays:
@@ -157,16 +164,16 @@ class Lookup:
         scales[:, len(self.inputs.names) :] = scales[:, [number for number, _ in self._arrears]]
         return Columns(np.nan_to_num(values - origins[:, None]), origins, scales, which)
 
-    def future(
-        self, rows: np.ndarray, starts: np.ndarray, horizon: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        values, which = self.at(rows, starts, horizon)
-        if (lacking := np.isnan(values).any(axis=(1, 2))[which]).any():
-            place = np.argmax(lacking)
-            ticks = self.calendar.advance(starts[[place]], np.arange(horizon))
-            what = self.lacking(rows[place], values[which[place]], ticks)
-            raise InputError(f"{what} Give the regressors' future values with --future.")
-        return values, which
+    def require_future(self, rows: np.ndarray, ticks: np.ndarray, stopped: np.ndarray) -> None:
+        """Refuse a future that lacks a value, but for series that `stopped` before the others."""
+        values, which = self.at(rows, ticks[:, 0], ticks.shape[1])
+        lacking = np.isnan(values).any(axis=(1, 2))[which]
+        if lacking.any():
+            place = np.argmax(lacking * (2 - stopped))
+            what = self.lacking(rows[place], values[which[place]], ticks[place])
+            if not stopped[place]:
+                raise InputError(f"{what} Give the regressors' future values with --future.")
+            log.warning("%s Series that have stopped keep their regressors' last values.", what)
 
     def usable(self, series: TimeSeries, wanted: np.ndarray) -> TimeSeries:
         """Without the values whose regressors are missing."""
@@ -195,7 +202,7 @@ class Lookup:
 
 
 def read(
-    series: TimeSeries, given: Any, names: Sequence[str] | None = None
+    series: TimeSeries, given: Any, names: Sequence[str] | None = None, options: Any = None
 ) -> tuple[TimeSeries, ...]:
     """From a TimeSeries for each, or a table: its columns `names`, or all that `series` has not."""
     if given is None or isinstance(given, TimeSeries | list | tuple):
@@ -208,7 +215,9 @@ def read(
             n for n in table.frame.columns if n not in (*labels.columns, labels.time, labels.value)
         ]
         found = [
-            merging.read_like(series, table, value=n) for n in others if names is None or n in names
+            merging.regressor(series, table, options or {}, n)
+            for n in others
+            if names is None or n in names
         ]
     for each in found:
         name = each.labels.value
@@ -275,15 +284,30 @@ def _rows_of(regressor: TimeSeries, labels: Labels) -> np.ndarray:
     return own.get_indexer(theirs)
 
 
+def _held(values: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(values.T).ffill().to_numpy().T
+
+
 def _table(regressor: TimeSeries, labels: Labels, hierarchy: Hierarchy | None) -> tuple:
-    """A sum's regressor is the mean of its leaves'."""
+    """A sum's regressor moves as its leaves' do on average, and not when one joins or leaves."""
     ticks = alignment.union(regressor.rows)
     values = alignment.at(regressor.rows, ticks, "none").values
     values, rows = np.vstack([values, np.full(len(ticks), np.nan)]), _rows_of(regressor, labels)
     if hierarchy and regressor.labels.columns:
         leaves = values[rows[-hierarchy.shape[1] :]]
-        counts = hierarchy.totals(~np.isnan(leaves))
-        values = hierarchy.totals(np.nan_to_num(leaves)) / np.where(counts > 0, counts, np.nan)
+
+        def means(table: np.ndarray) -> np.ndarray:
+            counts = hierarchy.totals(~np.isnan(table))
+            return hierarchy.totals(np.nan_to_num(table)) / np.where(counts > 0, counts, np.nan)
+
+        plain = means(leaves)
+        moves = np.pad(
+            np.nan_to_num(means(leaves[:, 1:] - _held(leaves)[:, :-1])), [(0, 0), (1, 0)]
+        )
+        firsts = np.take_along_axis(plain, np.argmax(~np.isnan(plain), axis=1)[:, None], 1)
+        values = np.vstack(
+            [(firsts + np.cumsum(moves, axis=1) + 0 * plain)[: -len(leaves)], leaves]
+        )
         rows = np.arange(len(values))
     # Rows that are the same are filtered together.
     kinds = pd.factorize(np.array([row.tobytes() for row in values], object))[0]

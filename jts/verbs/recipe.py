@@ -114,7 +114,8 @@ def _with_gaps_filled(how: How, leaves: aggregation.Leaves, labels: Labels) -> n
             how = dataclasses.replace(how, method=rough)
         rows = layout.aligned(leaves.values[gappy], leaves.ticks)
         series = TimeSeries.of(rows, labels.take(gappy - len(terms)), leaves.calendar)
-        guesses = how.fit(series).predictions(len(leaves.ticks))
+        # As a plain `How`, since each of several hosts needs them all.
+        guesses = How(**vars(how)).fit(series).predictions(len(leaves.ticks))
         terms[gappy] = np.where(np.isnan(terms[gappy]), guesses, terms[gappy])
     return terms
 

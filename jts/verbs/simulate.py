@@ -15,10 +15,10 @@ from jts.blocks.base import Block
 from jts.blocks.language import parse
 from jts.blocks.unrolling import Unrolling
 from jts.errors import InputError, require_count
-from jts.inference.batching import take
 from jts.inference.candidates import OVERALL_SCALE
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.paths import Scaling
+from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, key_or_default, seed_of
 from jts.series import layout
 from jts.series.labels import Labels

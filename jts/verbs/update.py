@@ -1,14 +1,14 @@
 """`update`: take new rows into a fit."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Unpack
 
-from jts.errors import InputError, require_choice
+from jts.errors import InputError
 from jts.hierarchy.aggregation import Ended
 from jts.kernels import devices
 from jts.kernels.devices import Device, Precision
 from jts.series import merging
-from jts.series.table import Table
+from jts.series.table import Options, Table
 from jts.series.timeseries import TimeSeries
 from jts.verbs.fit import Fit, cooked
 
@@ -19,9 +19,9 @@ def update(
     *,
     regressors: Any = None,
     ended: Ended = None,
-    absent: str = "missing",
     device: Device | None = None,
     precision: Precision | None = None,
+    **reading: Unpack[Options],
 ) -> Fit:
     """The fit with new rows taken in. The old one stays as it is.
 
@@ -33,9 +33,10 @@ def update(
         new: A `TimeSeries`, or a table with the fit's columns.
         regressors: Their new values. By default, those in the table `new`.
         ended: As in `jts.fit`, in the place of what was said then.
-        absent: With "zero", a series that has no row at a new time had a value of zero.
         device: As in `jts.using`. By default, the fit's.
         precision: Likewise.
+        reading: As in `jts.read`. With `absent="zero"`, a series that has no row at a new time had
+            a value of zero.
 
     >>> import jts
     >>> fit = jts.fit(TimeSeries.from_array([3.5, 4, 4, 6, 5, 7, 8, 7]), "RandomWalk()")
@@ -43,16 +44,13 @@ def update(
     [7.0, 9.0]
     """
     if not isinstance(fit, Fit) or (recipe := fit.recipe) is None:
-        raise InputError(
-            "update takes the result of jts.fit, but no average of models, or fit over hosts."
-        )
-    require_choice("absent", absent, ("missing", "zero"))
+        raise InputError("update takes a fit of one model, made by jts.fit on one host.")
     if regressors is None and recipe.inputs and not isinstance(new, TimeSeries):
         regressors = new = Table.of(new)
-    series = merging.merged(recipe.series, merging.read_like(recipe.series, new), absent == "zero")
+    series = merging.taken_in(recipe.series, new, reading)
     if regressors is not None and recipe.inputs is None:
         raise InputError("This fit has no regressors.")
-    inputs = recipe.inputs and recipe.inputs.extended(series, regressors)
+    inputs = recipe.inputs and recipe.inputs.extended(series, regressors, options=reading)
     ended = recipe.ended if ended is None else ended
     with devices.using(*fit.running(device, precision)):
         return cooked(dataclasses.replace(recipe, series=series, inputs=inputs, ended=ended), fit)

@@ -8,8 +8,8 @@ from scipy import special, stats
 
 import jts
 from jts.inference import sampling
-from jts.inference.batching import take
 from jts.inference.density import Data, Density
+from jts.kernels.batching import take
 from jts.kernels.precision import eagerly
 from jts.verbs import posterior
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 import jts
 from jts.inference import counts
-from jts.verbs.fit import AUTOMATIC_BANK
+from jts.verbs.fitting import automatic_bank
 
 
 def test_ladders_are_the_negative_binomials_quantiles():
@@ -61,7 +61,7 @@ def test_three_values_and_a_new_key_get_their_groups_season(small):
         assert likeness > (0.55 if small else 0.8)
     if not small:
         assert fit.summary().components.str.contains("borrowed season").sum() == 3
-        alone = jts.fit(series, method=dataclasses.replace(AUTOMATIC_BANK, pooling=np.inf))
+        alone = jts.fit(series, method=dataclasses.replace(automatic_bank(), pooling=np.inf))
         assert not alone.summary().components.str.contains("borrowed").any()
 
 

@@ -93,6 +93,8 @@ def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path, tmp
     frame = table(120)
     frame = frame[frame["shop"].astype(int) % 3 > 0]
     assert frame["shop"].nunique() > 24 < pooling.VOTERS
+    if more:
+        frame = frame[frame.index % 37 != 5]
     first = frame["shop"].astype(int) < 50
     with socket.create_server(("127.0.0.1", 0)) as probe:
         cluster = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--hosts", "2"]
@@ -118,3 +120,8 @@ def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path, tmp
             host.kill()
     for names in (["two"], *([["0"], ["1"]] if more else [["0", "1"]])):
         pd.testing.assert_frame_equal(result(*names), result("one"), rtol=1e-6)
+
+
+def test_values_that_single_precision_would_round_to_a_point_are_refused():
+    with pytest.raises(jts.InputError, match="needs float64"):
+        jts.fit(jts.TimeSeries.from_array(7e9 + np.arange(20) % 3), precision="float32")

@@ -142,3 +142,41 @@ def test_within_a_day_an_effect_builds_up_and_its_coefficient_is_the_lasting_one
     fit = jts.fit(series, season=24, regressors={"time": hours, "heat": heat})
     assert fit.coefficients()["mean"].tolist() == pytest.approx([2], abs=0.15)
     assert abs(jts.forecast(fit, 50).mean[0] - y[450:]).mean() < 0.4
+
+
+@pytest.fixture(scope="module")
+def shops():
+    rng = np.random.default_rng(0)
+    table = pd.MultiIndex.from_product([list("abc"), range(48)], names=["shop", "time"]).to_frame(
+        False
+    )
+    table["price"] = 10 + rng.normal(size=len(table))
+    return table.assign(y=200 - 8 * (table["price"] - 10) + rng.normal(size=len(table)))
+
+
+def test_a_leaf_that_joins_later_does_not_move_its_parents_regressor(shops):
+    newcomer = pd.DataFrame({"shop": "new", "time": [46, 47], "price": 30.0, "y": 5.0})
+    table = pd.concat([shops, newcomer])
+    series = jts.TimeSeries.from_frame(table, time="time", value="y", keys="shop")
+    rows = jts.backtest(series, 3, 1, regressors=table, hierarchy="shop").rows
+    assert abs(rows["mean"] / rows["actual"] - 1).max() < 0.03
+
+
+def test_a_series_that_stopped_blocks_no_forecast_of_the_others(shops, notes):
+    table = shops.query("shop != 'a' or time < 44")
+    series = jts.TimeSeries.from_frame(table, time="time", value="y", keys="shop")
+    assert jts.backtest(series, 3, 2, regressors=table).scores()["MASE"].item() < 0.3
+    plan = {"shop": ["b", "c"], "time": [48, 48], "price": [10.0, 12.0]}
+    mean = jts.forecast(jts.fit(series, regressors=table), 1, future=plan).mean[:, 0]
+    np.testing.assert_allclose(mean[1:], [200, 184], atol=2)
+    assert "have stopped" in notes()
+
+
+def test_an_effect_that_a_sign_denies_becomes_noise(shops):
+    series = jts.TimeSeries.from_frame(
+        shops.query("time < 40"), time="time", value="y", keys="shop"
+    )
+    fit = jts.fit(series, regressors=shops, effects={"price": jts.Effect(sign=1)})
+    low, high = jts.forecast(fit, 8).quantiles([0.025, 0.975])
+    actual = shops.query("time >= 40")["y"].to_numpy().reshape(3, 8)
+    assert ((low < actual) & (actual < high)).mean() > 0.85

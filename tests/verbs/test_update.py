@@ -207,3 +207,27 @@ def test_results_show_text_as_text():
     fit = jts.fit(monthly(sales()[:, :60], ["<b>", "$a$", "\x1b[31m"]))
     for result in (fit, jts.forecast(fit, 2, draws=64)):
         assert "&lt;b&gt;" in result._repr_html_() and "\x1b" not in str(result)
+
+
+def test_absent_zeros_never_replace_history_or_empty_cells():
+    series = jts.TimeSeries.from_array(np.full((3, 10), 5.5) + np.arange(10) % 2, names=list("abc"))
+    fit = jts.fit(series, "RandomWalk()")
+    revision = {"series": ["a"], "time": [2], "value": [7.0]}
+    assert jts.update(fit, revision, absent="zero").series.shape == series.shape
+    new = {"series": list("aaba"), "time": [2, 11, 11, 14], "value": [7.0, 1.0, None, None]}
+    values = jts.update(fit, new, absent="zero").series.values
+    np.testing.assert_array_equal(values[:, 3:10], series.values[:, 3:])
+    np.testing.assert_array_equal(values[:, 10:], [[0, 1], [0, np.nan], [0, 0]])
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_an_outlier_in_either_of_a_repeated_hour_is_set_aside(which):
+    hours = pd.date_range("2023-10-20", periods=400, freq="h", tz="Europe/Berlin")
+    y = (
+        100
+        + 10 * np.sin(hours.hour.to_numpy() * np.pi / 12)
+        + np.random.default_rng(0).normal(size=400)
+    )
+    y[place := np.flatnonzero((hours.day == 29) & (hours.hour == 2))[which]] = 1
+    found = jts.fit(jts.TimeSeries.from_array(y, hours), season=24).anomalies().query("set_aside")
+    assert found["time"].tolist() == [hours[place]]

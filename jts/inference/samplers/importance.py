@@ -8,6 +8,7 @@ from jaxtyping import Float
 from scipy.special import logsumexp, ndtri
 
 from jts.inference import pooling, refinement
+from jts.inference.pooling import resampled
 from jts.kernels.lattice import lattice
 
 ROUND = 128
@@ -37,8 +38,7 @@ class Weighted(NamedTuple):
 
     def resampled(self, count: int) -> Float[np.ndarray, "count d"]:
         """Draws of equal weight, in no order."""
-        totals = np.cumsum(self.weights)
-        picks = np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])
+        (picks,) = resampled(self.weights[None], count)
         return self.scores[np.random.default_rng(0).permutation(picks)]
 
     @property

@@ -18,11 +18,11 @@ from jts.blocks.component import Component
 from jts.blocks.linear import Noise
 from jts.blocks.nonlinear import HeavyNoise, Known
 from jts.blocks.unrolling import Unrolling
-from jts.inference.batching import batches, concatenate, take
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.shared import beliefs
 from jts.inference.shared.beliefs import Belief
 from jts.kernels import kalman
+from jts.kernels.batching import batches, concatenate, take
 from jts.kernels.lattice import lattice
 from jts.kernels.precision import seed_of
 

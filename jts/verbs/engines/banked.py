@@ -13,11 +13,11 @@ from scipy.special import ndtri
 from jts.blocks.effects import Effect
 from jts.inference import bank, coefficients, filtering, paths
 from jts.inference.bank import Posterior
-from jts.inference.batching import take
 from jts.inference.candidates import OVERALL_SCALE, Candidates, Space
 from jts.inference.coefficients import Beliefs
 from jts.inference.density import Data
 from jts.inference.settings import Bank
+from jts.kernels.batching import take
 from jts.verbs import description
 from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Placement, Request, Sentence
 

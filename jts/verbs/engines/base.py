@@ -289,7 +289,7 @@ class Placement:
         if not (request.lookup and (past := self.panel.columns)):
             return None
         starts = request.calendar.advance(self.bounds[:, 1], np.ones(1, int))
-        values, which = request.lookup.future(self.rows, starts, request.horizon)
+        values, which = request.lookup.at(self.rows, starts, request.horizon, hold=True)
         pairs, which = np.unique(np.column_stack([which, past.which]), axis=0, return_inverse=True)
         origins = past.origins[pairs[:, 1]]
         return Columns(

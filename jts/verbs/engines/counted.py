@@ -11,12 +11,12 @@ import pandas as pd
 from jaxtyping import PRNGKeyArray
 from scipy import special
 
-from jts.inference import bank, counts, dependence, pooling, refinement, screening
-from jts.inference.batching import batches, concatenate, power_of_two, take
+from jts.inference import counts, dependence, pooling, refinement, screening
 from jts.inference.counts import Candidate, Sizes, State
 from jts.inference.panel import SHORT
 from jts.inference.settings import Bank
 from jts.kernels import devices
+from jts.kernels.batching import batches, concatenate, power_of_two, take
 from jts.reporting import track
 from jts.verbs.engines.base import Batch, Components, Engine, Placement, Request
 from jts.verbs.engines.seasonal import Seasons
@@ -139,7 +139,7 @@ class Counted(Engine):
             weights[rows], votes = pooling.by_pool(
                 alone[rows], prior, settings.pooling, own[rows], votes
             )
-        models = take(stock, bank.resampled(weights[..., None], counts.KEPT))
+        models = take(stock, pooling.resampled(weights, counts.KEPT))
         end, means, variances = swept(
             counts.first_state(sizes), models, sizes, *inputs, 0 * starts, panel.lengths
         )

@@ -5,12 +5,14 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from jax.experimental import multihost_utils
 from jaxtyping import PRNGKeyArray
 
-from jts.inference.batching import power_of_two
+from jts.errors import InputError
+from jts.kernels.batching import power_of_two
 from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Request
 
 
@@ -18,7 +20,10 @@ def gathered(*arrays: Any) -> list[list[np.ndarray]]:
     """Every host's arrays, of any shapes, in the order of the hosts."""
     np.savez(message := io.BytesIO(), *arrays)
     data = np.frombuffer(message.getvalue(), np.uint8)
-    sizes = np.ravel(multihost_utils.process_allgather(np.uint32(len(data))))
+    try:
+        sizes = np.ravel(multihost_utils.process_allgather(np.uint32(len(data))))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        raise InputError("Another host has stopped, or cannot be reached. See its log.") from error
     padded = np.pad(data, (0, power_of_two(sizes.max()) - len(data)))
     every = np.reshape(multihost_utils.process_allgather(padded), (len(sizes), -1))
     return [

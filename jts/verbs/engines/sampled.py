@@ -13,10 +13,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jts.blocks.base import Block
 from jts.inference import dependence, diagnostics, sampling
-from jts.inference.batching import take
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.methods import Method, name_of
 from jts.inference.paths import Scaling
+from jts.kernels.batching import take
 from jts.reporting import track
 from jts.verbs import description
 from jts.verbs.engines.base import Batch, Drawn, Engine, Placement, Request

@@ -15,7 +15,6 @@ from jts.blocks.base import Block
 from jts.blocks.observations import Observation
 from jts.errors import InputError
 from jts.inference import sampling
-from jts.inference.batching import take
 from jts.inference.candidates import Space
 from jts.inference.density import Data, Density
 from jts.inference.methods import Method
@@ -25,6 +24,7 @@ from jts.inference.settings import Conjugate
 from jts.inference.shared import sweeps, terms
 from jts.inference.shared.groups import Groups
 from jts.inference.shared.joint import Places
+from jts.kernels.batching import take
 from jts.kernels.precision import seed_of
 from jts.reporting import track
 from jts.verbs import description
