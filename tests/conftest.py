@@ -3,6 +3,7 @@ import os
 
 import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 
 @pytest.fixture
@@ -10,6 +11,15 @@ def notes(caplog):
     """Everything that jts logs, as one text."""
     caplog.set_level(logging.INFO, logger="jts")
     return lambda: caplog.text
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kept_kernels(tmp_path_factory):
+    """Most of the tests' time is compilation, so they and their commands share a cache."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("kernels"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    compilation_cache.reset_cache()
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from jts.blocks.transformed import Transformed
 MOST_HARMONICS, WEEK_HARMONICS = 26, 48
 # Growth that is exponential under the log turns linear past its record.
 KNEE = 1.0
+WEEKS = (5, 7)  # in days
 
 
 def automatic(seasons: Sequence[float] = (), transforms: bool = True) -> Block:
@@ -29,7 +30,8 @@ def automatic(seasons: Sequence[float] = (), transforms: bool = True) -> Block:
         frequencies = {j: round(j / period, 12) for j in range(1, min(int(period // 2), most) + 1)}
         harmonics = tuple(j for j, frequency in frequencies.items() if frequency not in taken)
         taken |= set(frequencies.values())
-        season = Seasonal(period, size, _between(0.04, 0.4), Uniform(0.0, 1.8), harmonics)
+        drift = _between(0.005, 0.15) if period in WEEKS else _between(0.04, 0.4)
+        season = Seasonal(period, size, drift, Uniform(0.0, 1.8), harmonics)
         parts += Maybe(season, 0.8)
     parts += Noise(_between(0.02, 1.0))
     return Transformed(parts, ("none", "sqrt", "log"), KNEE) if transforms else parts
@@ -39,7 +41,7 @@ def pace(seasons: Sequence[float]) -> Literal["monthly", "daily", "hourly"]:
     """What the steps are like, to judge by the seasons. Weeks go with days."""
     if min(seasons, default=1) % 24 == 0:
         return "hourly"
-    return "daily" if any(period in (5, 7) or period > 13 for period in seasons) else "monthly"
+    return "daily" if any(period in WEEKS or period > 13 for period in seasons) else "monthly"
 
 
 def _monthly() -> Block:

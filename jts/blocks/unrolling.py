@@ -154,7 +154,7 @@ class Unrolling:
         linear = self.linear(model)
         space, size = linear.space, len(linear.space.initial.mean)
         if self.demands is None:
-            spreads = jnp.diagonal(space.disturbance, axis1=-2, axis2=-1).reshape(-1, size or 1)
+            spreads = jnp.atleast_2d(jnp.diagonal(space.disturbance, axis1=-2, axis2=-1))
             starts = jnp.diag(space.initial.covariance) > 0
             self.found.append(Demand(starts, (spreads > 0).any(axis=0), (space.noise > 0).any()))
             return Path(

@@ -53,6 +53,7 @@ class Sizes(NamedTuple):
 def candidates(length: float) -> Candidate:
     """For series of about `length` steps. The more steps, the less a level moves in each."""
     u, length = lattice(CANDIDATES, 6).T, max(length, 36)
+    spread = 4.2 / length**1.5
 
     def between(low: float, high: float, share: np.ndarray) -> np.ndarray:
         return low * (high / low) ** share
@@ -63,7 +64,8 @@ def candidates(length: float) -> Candidate:
         memory=1 - between(0.005, 0.7, u[2]),
         lumpiness=1.3 * u[3],
         dispersion=between(0.003, 1.0, u[4]),
-        growth=np.exp(ndtri(u[5]) * 4.2 / length**1.5),
+        # Centred so that doubt about growth does not raise the mean.
+        growth=np.exp(ndtri(u[5]) * spread - spread**2 * length / 3),
     )
 
 

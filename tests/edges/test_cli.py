@@ -30,14 +30,10 @@ def sales(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def run(tmp_path_factory):
-    cache = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
-
+def run():
     def run(*arguments, python=("-m", "jts")):
         command = [sys.executable, *python, *map(str, arguments)]
-        return subprocess.run(
-            command, capture_output=True, encoding="utf-8", env=cache, check=False
-        )
+        return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
 
     return run
 

@@ -89,7 +89,7 @@ def test_an_accelerators_larger_batches_change_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize("more", [[], ["--hierarchy", "region/shop", "--reconcile", "shrinkage"]])
-def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path, tmp_path_factory):
+def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path):
     frame = table(120)
     frame = frame[frame["shop"].astype(int) % 3 > 0]
     assert frame["shop"].nunique() > 24 < pooling.VOTERS
@@ -103,9 +103,7 @@ def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path, tmp
         rows.to_parquet(source := tmp_path / f"{name}.parquet")
         command = [sys.executable, "-c", HOST, "forecast", source, "--keys", "region,shop", *more]
         command += ["--horizon", "3", "--out", tmp_path / f"{name}.csv", *options]
-        cache = tmp_path_factory.getbasetemp() / "kernels"
-        settings = {"JAX_NUM_CPU_DEVICES": str(count), "JAX_COMPILATION_CACHE_DIR": str(cache)}
-        return subprocess.Popen(command, env=os.environ | settings)
+        return subprocess.Popen(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": str(count)})
 
     def result(*names):
         parts = pd.concat(pd.read_csv(tmp_path / f"{name}.csv") for name in names)

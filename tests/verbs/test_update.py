@@ -191,7 +191,8 @@ def test_the_first_format_opens_whole_whatever_becomes_of_its_state(tmp_path):
 def test_a_damaged_or_newer_file_gets_a_message(tmp_path):
     with pytest.raises(jts.InputError, match="newer jts"):
         jts.load(rewritten(tmp_path / "new.jts", format=2))
-    data = FIXTURE.read_bytes()
+    jts.save(jts.load(FIXTURE), tmp_path / "fit.jts")
+    data = (tmp_path / "fit.jts").read_bytes()
     middle = len(data) * 2 // 3
     for broken in (
         data[:middle],
