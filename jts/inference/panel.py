@@ -292,7 +292,7 @@ class Panel:
         return dataclasses.replace(self, values=values, given={"heeded": heeded}, **changes)
 
     def padded_steps(self, stride: int) -> int:
-        return max(power_of_two(self.lengths.max()), 4 * stride)
+        return max(power_of_two(self.values.shape[1]), 4 * stride)
 
     def _transformed(self, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         changes = values[:, None, :] - self.origins[rows, :, None]
