@@ -61,12 +61,12 @@ def sql(fit: jts.Fit, actual: np.ndarray, scale: np.ndarray) -> float:
 def updates(config: Config, _: Path) -> list[dict]:
     """Twelve months, each forecast for the next six."""
     series, test, scale = task(config)
-    fit, rows = jts.fit(series), []
+    fit, rows = jts.fit(series, season=12), []
     for month in range(12):
         starts = np.full(len(scale), month)
         new = jts.TimeSeries.of(test.rows.cut(starts, starts + 1), test.labels, test.calendar)
         fit, actual = jts.update(fit, new), test.values[:, month + 1 : month + 7]
-        rows.append([sql(each, actual, scale) for each in (fit, jts.fit(fit.series))])
+        rows.append([sql(each, actual, scale) for each in (fit, jts.fit(fit.series, season=12))])
     updated, refitted = np.mean(rows, axis=0)
     return [
         {
@@ -110,21 +110,29 @@ def backtests(config: Config, folder: Path) -> list[dict]:
         ("forecast", []),
         ("backtest", ["--folds", 6, "--spacing", 1, "--own-ends"]),
     ):
-        command = [sys.executable, "-m", "jts", name, data, "--horizon", horizon, *more]
+        command = [
+            sys.executable,
+            "-m",
+            "jts",
+            name,
+            data,
+            "--horizon",
+            horizon,
+            "--season",
+            12,
+            *more,
+        ]
         row[name] = timed(command, folder / name).seconds
     if config.peer_python:
         row["AutoETS"] = timed(
             [config.peer_python, "-c", CROSS_VALIDATION, data, horizon], folder
         ).seconds
-    row["warm fit"] = seconds(lambda: jts.fit(series), 2)
-    row["warm forecast"] = seconds(lambda: jts.forecast(jts.fit(series), horizon).mean, 2)
-    for spacing in (1, 3):
-        row[f"warm, {spacing} apart"] = seconds(
-            lambda spacing=spacing: jts.backtest(
-                series, horizon, 6, spacing=spacing, own_ends=True
-            ),
-            2,
-        )
+    row["warm fit"] = seconds(lambda: jts.fit(series, season=12), 2)
+    row["warm forecast"] = seconds(
+        lambda: jts.forecast(jts.fit(series, season=12), horizon).mean, 2
+    )
+    options = {"spacing": 1, "own_ends": True, "season": 12}
+    row["warm backtest"] = seconds(lambda: jts.backtest(series, horizon, 6, **options), 2)
     return [row]
 
 
@@ -133,7 +141,7 @@ def outliers(config: Config, _: Path) -> list[dict]:
     series, test, scale = task(config)
     factors = np.where(np.random.default_rng(config.seed).random(series.values.shape) < 0.02, 10, 1)
     clean, dirty = (
-        sql(jts.fit(series.with_values(series.values * f)), test.values, scale)
+        sql(jts.fit(series.with_values(series.values * f), season=12), test.values, scale)
         for f in (1, factors)
     )
     return [{"clean": clean, "dirty": dirty, "ratio": dirty / clean}]

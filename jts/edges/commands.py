@@ -13,7 +13,7 @@ import pandas as pd
 import platformdirs
 
 import jts
-from jts.edges import saving, sources
+from jts.edges import sources
 from jts.edges.reading import naming, table
 from jts.edges.writing import (
     FIT_FORMATS,
@@ -136,6 +136,8 @@ def forecast(data: Path, reading: dict[str, Any], fitting: dict[str, Any], asked
 
 
 def update(saved: Path, data: Path, reading: dict[str, Any], ended: Any, asked: Asked) -> None:
+    from jts.edges import saving  # which imports every engine
+
     asked.check(saved, data)
     fit, remembered = saving.opened(saved)
     assert fit.recipe
