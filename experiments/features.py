@@ -15,6 +15,7 @@ from processes import timed
 import jts
 from jts.edges import configs
 from jts.edges.results import Results
+from jts.reporting import log
 
 HERE = Path(__file__).parent.resolve()
 SAMPLE = 100  # series on which a peer is timed
@@ -38,6 +39,9 @@ def run(config: Config, results: Results) -> None:
                     pace = pace or peer_pace(name, feature.peer, config.peer_python)
                     row["peer"] = pace[0] + pace[1] * count
             rows.append(row)
+            log.info(
+                "%s", {key: round(x, 2) if isinstance(x, float) else x for key, x in row.items()}
+            )
     results.table("features", pd.DataFrame(rows))
 
 
