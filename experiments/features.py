@@ -74,7 +74,7 @@ def measure(name: str, feature: Feature) -> dict[str, float]:
         for when in ("cold", "warm"):
             done = timed([sys.executable, "-m", "jts", *words], Path("command").resolve())
             row[f"command {when}"] = done.seconds
-    return row | {"MB": done.megabytes}
+    return row
 
 
 def peer_pace(name: str, peer: str, python: Path) -> tuple[float, float]:
