@@ -43,7 +43,7 @@ def compare(name: str, config: Config, scratch: Path) -> pd.DataFrame:
 def run(config: Config, results: Results) -> None:
     names = config.only or [name for name in config.tasks if (config.data / name).is_dir()]
     if not names:
-        raise InputError(f"{config.data} holds none of the tasks. See docs/benchmarks.md.")
+        raise InputError(f"{config.data} holds none of the tasks. See docs/accuracy.md.")
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
             results.table(name, compare(name, config, Path(scratch)).rename_axis("forecaster"))
