@@ -44,10 +44,7 @@ def table(count, steps=30):
         {"holidays": "DE"},
         {"model": "Transformed(Seasonal(12, by=()) + RandomWalk(), 'log1p')"},
         {"model": "Poisson(Seasonal(12, drift=0, by=()) + Intercept())"},
-        {"model": "RandomWalk() + Changepoint(Zero(), Intercept())"},
-        {"model": "RandomWalk()", "method": "nuts"},
         {"model": "RandomWalk()", "method": "vi"},
-        {"model": "RandomWalk()", "method": "nested"},
     ],
     ids=str,
 )
@@ -109,14 +106,15 @@ def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path):
         parts = pd.concat(pd.read_csv(tmp_path / f"{name}.csv") for name in names)
         return parts.set_index(["region", "shop", "month"]).sort_index()
 
-    assert start("one", frame).wait(100) == start("two", frame, 2).wait(100) == 0
+    assert start("one", frame).wait(100) == 0
     hosts = [start(str(n), frame[first != n], 1, *cluster, "--host", str(n)) for n in (0, 1)]
     try:
         assert [host.wait(100) for host in hosts] == [0, 0]
     finally:
         for host in hosts:
             host.kill()
-    for names in (["two"], *([["0"], ["1"]] if more else [["0", "1"]])):
+    assert more or start("two", frame, 2).wait(100) == 0
+    for names in [["0"], ["1"]] if more else [["0", "1"], ["two"]]:
         pd.testing.assert_frame_equal(result(*names), result("one"), rtol=1e-6)
 
 

@@ -9,7 +9,7 @@ from jts.blocks.effects import Effect
 from jts.inference import appending, bank, pooling, refinement, screening
 from jts.inference.bank import Posterior
 from jts.inference.candidates import OVERALL_SCALE, Candidates
-from jts.inference.panel import SHORT, Panel
+from jts.inference.panel import SHORT, Columns, Panel
 from jts.inference.settings import Bank
 from jts.verbs.engines.banked import Banked, Changed
 from jts.verbs.engines.base import Placement, Sentence
@@ -52,67 +52,53 @@ class Banking:
         if old is None or (old.sentence, old.settings) != (self.sentence, self.settings):
             return self.fitted(raw)
         sources, same = raw.matched(old.placement, old.changed[:3])
-        past, before = old.placement.panel, appending.of_rows(old.weighted, sources)
-        starts, lowest = past.lengths[sources], np.fmin.reduce(raw.panel.values, axis=1)
-        grown = raw.panel.lengths > starts
-        stale = ~same | grown & (
-            (before.weighed <= SHORT) | (raw.panel.counts > GROWTH * before.weighed)
+        before, starts = (
+            appending.of_rows(old.weighted, sources),
+            old.placement.panel.lengths[sources],
         )
-        # A value that its transforms cannot take, or an outlier that may prove to be a shift.
-        stale |= np.sign(lowest) != np.sign(np.fmin.reduce(past.values, axis=1))[sources]
-        members, steps = old.changed.outliers
-        stale |= grown & np.isin(sources, members[steps >= past.ends[members] - screening.WINDOW])
-        # And a surprise that was too recent to tell either.
-        stale |= grown & (self.periods is not None) & _just_jumped(before.states.innovations)
+        grown, screens = raw.panel.lengths > starts, self.periods is not None
+        stale = ~same | grown & self._outgrown(raw.panel, old, sources, before)
         if self._needs_all(old, stale):
             return self.fitted(raw)
 
-        values, width = (
-            raw.panel.values.copy(),
-            min(raw.panel.values.shape[1], past.values.shape[1]),
-        )
-        plain = values.copy()
-        if len(old.changed.series):
-            known = (np.arange(width) < starts[:, None]) & ~stale[:, None]
-            np.copyto(values[:, :width], past.values[sources, :width], where=known)
-            unshifted = past.values.copy()
-            unshifted[old.changed[:2]] = old.changed.plain
-            np.copyto(plain[:, :width], unshifted[sources, :width], where=known)
-        given = {name: getattr(past, name)[sources] for name in MEASURES}
-        columns = raw.panel.columns and raw.panel.columns.scaled_as(past.columns, sources, ~stale)
-        panel = dataclasses.replace(raw.panel, values=values, columns=columns, given=given)
+        panel, plain = _carried(raw.panel, old, sources, ~stale)
         starts = np.where(stale, panel.lengths, starts)
         with np.errstate(invalid="ignore", divide="ignore"):
             after, surprises = appending.appended(
                 old.space, panel, old.candidates, before, starts, self.settings
             )
         sizes = refinement.effective_sizes(pooling.normalised(after.log_weights))
-        stale |= grown & (
-            (sizes < WORN * self.settings.kept)
-            | ((surprises > SURPRISING) & (self.periods is not None))
-        )
+        stale |= grown & ((sizes < WORN * self.settings.kept) | screens & (surprises > SURPRISING))
         if self._needs_all(old, stale):
             return self.fitted(raw)
         pools = self.pools[raw.rows]
         after = appending.repooled(before, after, pools, len(panel.powers), self.settings.pooling)
         if len(rows := np.flatnonzero(stale)):
             own, plain[rows] = self._screened(raw.panel.take(rows))
+            earlier = old.weighted, old.candidates
             fresh, _ = bank.infer(
-                old.space,
-                own,
-                self.settings,
-                pools[rows],
-                (old.weighted, old.candidates),
-                self._bridged(own),
+                old.space, own, self.settings, pools[rows], earlier, self._bridged(own)
             )
-            after, values[rows] = appending.with_rows(after, rows, fresh), own.values
+            after, values = appending.with_rows(after, rows, fresh), panel.values.copy()
+            values[rows], given = own.values, {name: panel.given[name].copy() for name in MEASURES}
             for name, table in given.items():
                 table[rows] = getattr(own, name)
-            columns = raw.panel.columns and raw.panel.columns.scaled_as(
-                past.columns, sources, ~stale
-            )
-            panel = dataclasses.replace(panel, columns=columns)
+            columns = _scaled_columns(raw.panel, old, sources, ~stale)
+            panel = dataclasses.replace(panel, values=values, columns=columns, given=given)
         return self._engine(raw, panel, plain, old.scale_range, after, old.candidates)
+
+    def _outgrown(
+        self, panel: Panel, old: Banked, sources: np.ndarray, before: Posterior
+    ) -> np.ndarray:
+        """The series that new rows cannot simply be appended to."""
+        past, (members, steps) = old.placement.panel, old.changed.outliers
+        found = (before.weighed <= SHORT) | (panel.counts > GROWTH * before.weighed)
+        # A value that its transforms cannot take, or an outlier that may prove to be a shift.
+        now, then = (np.sign(np.fmin.reduce(each.values, axis=1)) for each in (panel, past))
+        found |= now != then[sources]
+        found |= np.isin(sources, members[steps >= past.ends[members] - screening.WINDOW])
+        # And a surprise that was too recent to tell either.
+        return found | (self.periods is not None) & _just_jumped(before.states.innovations)
 
     def _needs_all(self, old: Banked, stale: np.ndarray) -> bool:
         """A small panel's candidates were refined for its very series, and only the kept remain."""
@@ -165,6 +151,29 @@ class Banking:
         )
         vars(engine)["candidates"] = candidates  # which would otherwise be lowered again
         return engine
+
+
+def _carried(
+    raw: Panel, old: Banked, sources: np.ndarray, kept: np.ndarray
+) -> tuple[Panel, np.ndarray]:
+    """As from `_screened`, with the series `kept` screened and measured as they were in `old`."""
+    past, values, plain = old.placement.panel, raw.values.copy(), raw.values.copy()
+    if len(old.changed.series):
+        width = min(values.shape[1], past.values.shape[1])
+        known = (np.arange(width) < past.lengths[sources, None]) & kept[:, None]
+        np.copyto(values[:, :width], past.values[sources, :width], where=known)
+        unshifted = past.values.copy()
+        unshifted[old.changed[:2]] = old.changed.plain
+        np.copyto(plain[:, :width], unshifted[sources, :width], where=known)
+    given = {name: getattr(past, name)[sources] for name in MEASURES}
+    columns = _scaled_columns(raw, old, sources, kept)
+    return dataclasses.replace(raw, values=values, columns=columns, given=given), plain
+
+
+def _scaled_columns(
+    raw: Panel, old: Banked, sources: np.ndarray, kept: np.ndarray
+) -> Columns | None:
+    return raw.columns and raw.columns.scaled_as(old.placement.panel.columns, sources, kept)
 
 
 def _just_jumped(innovations: np.ndarray) -> np.ndarray:
