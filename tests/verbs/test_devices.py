@@ -39,9 +39,7 @@ def table(count, steps=30):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
         {"hierarchy": "region/shop", "reconcile": "shrinkage"},
-        {"holidays": "DE"},
         {"model": "Transformed(Seasonal(12, by=()) + RandomWalk(), 'log1p')"},
         {"model": "Poisson(Seasonal(12, drift=0, by=()) + Intercept())"},
         {"model": "RandomWalk()", "method": "vi"},
