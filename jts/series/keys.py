@@ -55,7 +55,7 @@ def keys_and_values(
 
 def _true_keys(frame: pd.DataFrame, labels: list[str], codes: np.ndarray) -> list[str]:
     """The text columns less those, such as a weekday or a note, that would only cut series up."""
-    kept = {name: coded(frame[name], _same_text) for name in labels}
+    kept = {name: coded(frame[name], same_text) for name in labels}
     for name in reversed(labels):
         own, words = kept[name]
         has_blank = bool((texts(pd.Series(words)).str.strip() == "").any())
@@ -150,7 +150,7 @@ def _combined(columns: list[tuple[np.ndarray, pd.Index]], rows: int) -> np.ndarr
     return series
 
 
-def _same_text(text: str) -> str:
+def same_text(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
@@ -168,7 +168,7 @@ def labelled(table: Table, keys: list[str], total: str | None) -> tuple[np.ndarr
     series = np.broadcast_to(np.int64(0), len(table.frame))
     found: list[np.ndarray] = []
     for key in keys:
-        codes, distinct = coded(table.frame[key], _same_text)
+        codes, distinct = coded(table.frame[key], same_text)
         spelled = texts(pd.Series(distinct)).str.strip()
         places, words = pd.factorize(spelled.mask(spelled == total, ""), sort=True)
         if total is None and "" in words and (blank := (places == words.get_loc(""))[codes]).any():

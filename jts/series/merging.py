@@ -8,6 +8,7 @@ import numpy as np
 from jts.errors import InputError, require_choice
 from jts.reporting import listing, log
 from jts.series import layout
+from jts.series.keys import same_text
 from jts.series.labels import Labels
 from jts.series.table import Options, Table
 from jts.series.timeseries import TimeSeries
@@ -151,10 +152,19 @@ def _keys(old: TimeSeries, new: TimeSeries) -> tuple:
     if sorted(old.labels.columns) != sorted(new.labels.columns):
         ours, theirs = (listing(each.labels.columns) or "none" for each in (old, new))
         raise InputError(f"The keys are {ours}, but those of the new rows are {theirs}.")
-    if old.labels.columns == new.labels.columns:
-        return new.labels.keys
-    order = [new.labels.columns.index(name) for name in old.labels.columns]
-    return tuple(tuple(key[place] for place in order) for key in new.labels.keys)
+    keys = new.labels.keys
+    if old.labels.columns != new.labels.columns:
+        order = [new.labels.columns.index(name) for name in old.labels.columns]
+        keys = tuple(tuple(key[place] for place in order) for key in keys)
+    if keys == old.labels.keys or not (unknown := set(keys) - set(old.labels.keys)):
+        return keys
+
+    def plain(key: tuple) -> tuple:
+        return tuple(text and same_text(text) for text in key)
+
+    # Another file may compose its accents differently.
+    spellings = {plain(key): key for key in old.labels.keys}
+    return tuple(spellings.get(plain(key), key) if key in unknown else key for key in keys)
 
 
 def _require_near(

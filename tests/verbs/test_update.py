@@ -232,3 +232,11 @@ def test_an_outlier_in_either_of_a_repeated_hour_is_set_aside(which):
     y[place := np.flatnonzero((hours.day == 29) & (hours.hour == 2))[which]] = 1
     found = jts.fit(jts.TimeSeries.from_array(y, hours), season=24).anomalies().query("set_aside")
     assert found["time"].tolist() == [hours[place]]
+
+
+def test_a_key_whose_accent_is_composed_differently_is_the_same_series():
+    fit = jts.fit(
+        jts.TimeSeries.from_array([[3.5, 4, 4, 6, 5, 7, 8, 7]], names=["K\u00f6ln"]), "RandomWalk()"
+    )
+    new = {"series": ["Ko\u0308ln"], "time": [8], "value": [9.0]}
+    assert jts.update(fit, new).series.shape == (1, 9)
