@@ -225,7 +225,7 @@ class Dynamic(Term):
             )
             for belief in self.beliefs:
                 scores[:, belief.place] = drawn(belief, belief.owners[group], seed, count)
-            end = jax.tree.map(np.float64, take(self.end, group))
+            end = jax.tree.map(lambda leaf: leaf.astype(float), take(self.end, group))
             normals = rng.standard_normal(
                 (count, len(end.mean) + 3, len(data.clock) + 1), np.float32
             )
