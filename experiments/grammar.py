@@ -138,10 +138,8 @@ def calibration(config: Config, results: Results) -> None:
 
 
 def search(config: Config, results: Results) -> None:
-    each, keys = (
-        config.searched // len(STRUCTURES),
-        jax.random.split(jax.random.key(config.seed), len(STRUCTURES)),
-    )
+    each = config.searched // len(STRUCTURES)
+    keys = jax.random.split(jax.random.key(config.seed), len(STRUCTURES))
     values = [
         jts.simulate(model, 200, draws=each, key=key).series.values
         for model, key in zip(STRUCTURES.values(), keys, strict=True)
@@ -220,10 +218,8 @@ def plain(y: np.ndarray) -> None:
 
 def chains(config: Config, results: Results) -> None:
     """Effective draws of the worst parameter, for each second of a second run and of the first."""
-    series, prior = (
-        jts.simulate(MONTHLY, 144, key=jax.random.key(config.seed)).series,
-        "LogUniform(0.01, 10)",
-    )
+    series = jts.simulate(MONTHLY, 144, key=jax.random.key(config.seed)).series
+    prior = "LogUniform(0.01, 10)"
     model = (
         f"RandomWalk(RandomWalk(0, {prior}, Normal(0, 1)), {prior}, Normal(0, 10))"
         f" + Seasonal(12, {prior}, {prior}, decay=0) + Noise({prior})"
@@ -255,10 +251,8 @@ def chains(config: Config, results: Results) -> None:
         for which in ("cold", "warm"):
             start = time.perf_counter()
             draws = draw()
-            seconds, size = (
-                time.perf_counter() - start,
-                diagnostics.effective_sizes(np.log(draws)).min(),
-            )
+            seconds = time.perf_counter() - start
+            size = diagnostics.effective_sizes(np.log(draws)).min()
             medians = " ".join(f"{median:.3f}" for median in np.median(draws, axis=(0, 1)))
             rows.append(
                 {

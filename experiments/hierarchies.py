@@ -8,9 +8,9 @@ import pandas as pd
 from tasks import DECILES
 
 import jts
+from jts.choices import Reconciliation
 from jts.edges import configs
 from jts.edges.results import Results
-from jts.hierarchy.methods import Method
 
 
 class Task(configs.Section):
@@ -45,7 +45,9 @@ def run(config: Config, results: Results) -> None:
         for origin in len(leaves) - horizon - np.arange(max(config.back, 1)) * (horizon // 2 + 1):
             fit = jts.fit(leaves[:origin], hierarchy=hierarchy)
             fits = {"none": jts.fit(nodes[:origin])}
-            fits |= {way: dataclasses.replace(fit, reconcile=way) for way in get_args(Method)}
+            fits |= {
+                way: dataclasses.replace(fit, reconcile=way) for way in get_args(Reconciliation)
+            }
             actual = nodes.values[:, origin : origin + horizon]
             tables.append(pd.DataFrame({way: scores(each, actual) for way, each in fits.items()}))
         results.table(name, (sum(tables) / len(tables)).rename_axis("measure"))

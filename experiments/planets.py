@@ -59,10 +59,8 @@ def run(config: Config, results: Results) -> None:
         for n in range(len(config.periods) + 1)
         for chosen in itertools.combinations(config.periods, n)
     ]
-    figure, grid = (
-        Figure(figsize=(9, 1.9 * len(sets)), layout="constrained"),
-        np.linspace(t.min(), t.max(), 400),
-    )
+    figure = Figure(figsize=(9, 1.9 * len(sets)), layout="constrained")
+    grid = np.linspace(t.min(), t.max(), 400)
     for axes, periods in zip(
         figure.subplots(len(sets), sharex=True, sharey=True), sets, strict=True
     ):

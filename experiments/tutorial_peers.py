@@ -58,10 +58,8 @@ def with_pyro(values, horizon):
 
     def run():
         pyro.set_rng_seed(1)
-        data, clock = (
-            torch.tensor(values, dtype=torch.float32)[..., None],
-            torch.zeros(steps + horizon, 0),
-        )
+        data = torch.tensor(values, dtype=torch.float32)[..., None]
+        clock = torch.zeros(steps + horizon, 0)
         subsampled = {"num_steps": 1201, "create_plates": lambda *_: plates(size=SUBSAMPLE)}
         options = {"num_steps": 501} if single else subsampled
         fit = Forecaster(Model(), data, clock[:steps], learning_rate=0.1, log_every=0, **options)

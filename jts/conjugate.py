@@ -34,7 +34,7 @@ from jts.kernels.conjugate import (
     Regression,
 )
 from jts.kernels.precision import is_traced, precise
-from jts.series import observations, stamps
+from jts.series import conjugate_data, stamps
 from jts.series.calendar import Calendar, Step
 from jts.series.timeseries import TimeSeries
 
@@ -100,7 +100,7 @@ def on_time(
 def update(prior: F, x: Any, at: Any = None) -> F:
     """The posterior after `x`. One batch gives the same as any split of it."""
     posterior = _over(_absorb, prior, x, at)[0]
-    observations.require_conditioned(posterior)
+    conjugate_data.require_conditioned(posterior)
     return posterior
 
 
@@ -130,7 +130,7 @@ def scan(prior: Family, x: Any, at: Any = None, *, forgetting: float = 0.0) -> S
     if not is_traced(forgetting) and not 0 <= forgetting < 1:
         raise InputError(f"forgetting must be at least 0 and less than 1, not {forgetting}.")
     (posterior, densities), count = _over(kernel.scan, prior, x, at, 1 - forgetting)
-    observations.require_conditioned(posterior)
+    conjugate_data.require_conditioned(posterior)
     return Scanned(posterior, densities[..., :count])
 
 
@@ -140,8 +140,8 @@ def forecast(belief: Family, at: Any = None) -> Moments:
     `at` is a design, times, or for a family with no design, a number of steps. Times given as a
     pandas index give two `TimeSeries`.
     """
-    shape = observations.shape_of(belief)
-    design = observations.future(belief, at)
+    shape = conjugate_data.shape_of(belief)
+    design = conjugate_data.future(belief, at)
     moments = _run(_moments, (shape.batched, design.ndim > 2), belief, design)
     if shape.outputs is None:
         moments = Moments(*(field[..., 0] for field in moments))
@@ -156,12 +156,12 @@ def predictive(belief: Family, at: Any = None) -> Any:
     """The NumPyro distribution of the next observation, or of one at each of `at`."""
     import numpyro.distributions as dist
 
-    shape, design = observations.shape_of(belief), observations.future(belief, at)
+    shape, design = conjugate_data.shape_of(belief), conjugate_data.future(belief, at)
     if not isinstance(belief, Gaussian):
         steps = np.ones(() if at is None else len(design))
         first, second = (
             (field if at is None else field[..., None]) * steps
-            for field in jax.tree.leaves(observations.with_arrays(belief))
+            for field in jax.tree.leaves(conjugate_data.with_arrays(belief))
         )
         if isinstance(belief, BetaBernoulli):
             return dist.Bernoulli(first / (first + second))
@@ -185,7 +185,7 @@ def parameters(belief: Family) -> dict[str, Any]:
         return {"probability": dist.Beta(belief.alpha, belief.beta)}
     if isinstance(belief, GammaPoisson):
         return {"rate": dist.Gamma(belief.shape, _proper(belief.rate))}
-    shape = observations.shape_of(belief)
+    shape = conjugate_data.shape_of(belief)
     own, dof, inverse_root, scale_root = _run(_marginals, (shape.batched,), belief)
     _proper(dof)
     if shape.outputs is None:
@@ -201,10 +201,8 @@ def parameters(belief: Family) -> dict[str, Any]:
             **noise,
         }
     spreads = (scale_root**2).sum(axis=-1) ** 0.5
-    loc, root = (
-        own.weights.swapaxes(-1, -2),
-        spreads[..., None, None] * inverse_root[..., None, :, :],
-    )
+    loc = own.weights.swapaxes(-1, -2)
+    root = spreads[..., None, None] * inverse_root[..., None, :, :]
     if shape.outputs is None:
         return {
             "weights": dist.MultivariateStudentT(dof, loc[..., 0, :], root[..., 0, :, :]),
@@ -246,13 +244,13 @@ def from_dict(stored: Mapping[str, Any]) -> Family:
 
 def _over(function: Callable, belief: Family, x: Any, at: Any, *more: Any) -> tuple[Any, int]:
     """`function` of the belief and the observations, and their number before padding."""
-    values, design, count = observations.of(belief, x, at)
-    mapped = (observations.shape_of(belief).batched, values.ndim > 2, design.ndim > 2)
+    values, design, count = conjugate_data.of(belief, x, at)
+    mapped = (conjugate_data.shape_of(belief).batched, values.ndim > 2, design.ndim > 2)
     return _run(function, (*mapped, *[False] * len(more)), belief, values, design, *more), count
 
 
 def _run(function: Callable, mapped: tuple[bool, ...], belief: Family, *arguments: Any) -> Any:
-    inputs = (observations.with_arrays(belief), *arguments)
+    inputs = (conjugate_data.with_arrays(belief), *arguments)
     sizes = {
         len(jax.tree.leaves(part)[0]) for part, each in zip(inputs, mapped, strict=True) if each
     }

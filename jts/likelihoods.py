@@ -76,10 +76,8 @@ def rank(values: Any, tolerance: float, families: Sequence[str] = FAMILIES) -> p
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             *shapes, _, scale = family.fit(density.values / unit, floc=0)
             fit = family(*shapes, scale=scale * unit)
-            deviations, total = (
-                abs(fit.ppf(PERCENTILES) - reference),
-                fit.logpdf(density.values).sum(),
-            )
+            deviations = abs(fit.ppf(PERCENTILES) - reference)
+            total = fit.logpdf(density.values).sum()
         rows[name] = {
             "score": np.count_nonzero(deviations <= tolerance),
             "deviation": deviations.max(),

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jts.errors import InputError
-from jts.inference import evidence, problems
-from jts.inference.evidence import Result, Settings, Status
+from jts.inference.nested import evidence, problems
+from jts.inference.nested.evidence import Result, Settings, Status
 from jts.kernels.nested import compression
 from jts.kernels.nested.compression import State
 from jts.kernels.precision import checked_key, is_tracing, precise
@@ -67,10 +67,8 @@ def run(
             if state.live.cube.shape[1:] != (len(problem.periodic),):
                 raise InputError("The run to resume has another number of dimensions.")
         # So that another limit needs no new compilation.
-        fixed, last = (
-            dataclasses.replace(settings, max_passes=1),
-            state.passes + settings.max_passes,
-        )
+        fixed = dataclasses.replace(settings, max_passes=1)
+        last = state.passes + settings.max_passes
         if progress:
             state = _watched(state, problem, int(last), fixed, progress)
         return evidence.conclude(evidence.advance(state, problem, last, fixed), problem, fixed)

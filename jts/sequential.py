@@ -15,9 +15,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.errors import InputError, require_count
-from jts.inference import learning, problems
-from jts.inference.learning import Prediction, State, Step
-from jts.inference.renewal import HMC, MH, NUTS, Marginals, Method, Nested
+from jts.inference.nested import problems
+from jts.inference.sequential import learning
+from jts.inference.sequential.learning import Prediction, State, Step
+from jts.inference.sequential.renewal import HMC, MH, NUTS, Marginals, Method, Nested
 from jts.kernels.precision import checked_key, is_tracing, precise
 from jts.reporting import log
 

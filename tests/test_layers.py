@@ -7,7 +7,7 @@ import jts
 
 ROOT = Path(jts.__file__).parent
 LAYERS = [
-    {"errors", "reporting"},
+    {"choices", "errors", "reporting"},
     {"kernels", "kalman"},
     {"series", "conjugate", "running", "synthetic"},
     {"blocks", "hierarchy"},

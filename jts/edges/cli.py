@@ -7,15 +7,15 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
 import jts
+from jts.choices import Device, Precision, Reconciliation
 from jts.edges.options import (
     Cluster,
     Fitting,
-    Method,
     Ranking,
     Reading,
     Running,
@@ -56,9 +56,9 @@ def forecast(
         data: A CSV, TSV, Parquet or xlsx file, long or wide.
         horizon: How many steps to forecast.
     """
-    options, asked = fitting.options, wanted.asked(horizon)
+    options = fitting.options
     with cluster.joined(wanted) as hosts, running.started() as commands:
-        commands.forecast(data, vars(reading), options | {"hosts": hosts}, asked)
+        commands.forecast(data, vars(reading), options | {"hosts": hosts}, horizon, wanted)
 
 
 @app.command
@@ -81,9 +81,9 @@ def update(
         horizon: How many steps to forecast.
         ended: A leaf with no row in this many last steps has ended. Or none.
     """
-    over, asked = ended_after(ended), wanted.asked(horizon)
+    over = ended_after(ended)
     with running.started() as commands:
-        commands.update(fit, data, vars(reading), over, asked)
+        commands.update(fit, data, vars(reading), over, horizon, wanted)
 
 
 @app.command
@@ -118,10 +118,8 @@ def backtest(
         out: Write the scores to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
         plot: Draw errors and calibration in this .png, .svg or .pdf file.
     """
-    groups, options = (
-        [] if by == "none" else [name.strip() for name in by.split(",")],
-        fitting.options,
-    )
+    groups = [] if by == "none" else [name.strip() for name in by.split(",")]
+    options = fitting.options
     plan = {
         "horizon": horizon,
         "folds": folds,
@@ -130,9 +128,7 @@ def backtest(
         "draws": draws,
     }
     with running.started() as commands:
-        commands.backtest(
-            data, vars(reading), options, groups, seed, commands.Outputs(out, plot), **plan
-        )
+        commands.backtest(data, vars(reading), options, groups, seed, out, plot, **plan)
 
 
 @app.command
@@ -146,7 +142,7 @@ def reconcile(
     total: str = "",
     errors: str | None = None,
     residuals: Path | None = None,
-    method: Method | None = None,
+    method: Reconciliation | None = None,
     non_negative: bool = False,
     quantiles: str | None = None,
     out: Path | None = None,
@@ -190,7 +186,7 @@ def compare(
     """
     weigh = functools.partial(jts.compare, models=[jts.blocks.parse(text) for text in model])
     with running.started() as commands:
-        commands.rank(data, vars(reading), weigh, **ranking.options)
+        commands.rank(data, vars(reading), weigh, ranking)
 
 
 @app.command
@@ -213,7 +209,7 @@ def search(
     """
     weigh = functools.partial(jts.search, budget=budget, season=periods(season))
     with running.started() as commands:
-        commands.rank(data, vars(reading), weigh, **ranking.options)
+        commands.rank(data, vars(reading), weigh, ranking)
 
 
 @app.command
@@ -222,8 +218,8 @@ def run(
     /,
     *,
     out: Path | None = None,
-    device: Literal["cpu", "gpu", "tpu"] | None = None,
-    precision: Literal["float32", "float64"] | None = None,
+    device: Device | None = None,
+    precision: Precision | None = None,
     seed: int | None = None,
     changes: Annotated[list[str] | None, Parameter(name="--set")] = None,
 ) -> None:

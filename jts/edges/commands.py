@@ -2,156 +2,64 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 import platformdirs
 
 import jts
-from jts.edges import sources
-from jts.edges.reading import naming, table
+from jts.edges import outputs, sources
+from jts.edges.options import Ranking, Wanted, numbers
+from jts.edges.reading import naming
 from jts.edges.writing import (
-    FIT_FORMATS,
     PLOT_FORMATS,
-    TABLE_FORMATS,
-    replacing,
-    require_destination,
-    write_text,
 )
 from jts.errors import InputError, require_choice, require_count
-from jts.reporting import listing, log, printable
+from jts.reporting import log
 from jts.verbs.backtest import GROUPINGS
 from jts.verbs.forecast import draws_for
 from jts.verbs.reconcile import reading_options
 from jts.verbs.tables import checked_levels
 
-TERMINAL_ROWS = 24
 
-
-class Outputs(NamedTuple):
-    out: Path | None
-    plot: Path | None = None
-    summary: Path | None = None
-    components: Path | None = None
-    anomalies: Path | None = None
-    coefficients: Path | None = None
-    save: Path | None = None
-    forecast: Path | None = None
-
-    def check(self, *inputs: Path | None) -> None:
-        """Refuse a file that could not be written, or would replace another of the job's."""
-        given = [path for path in inputs if path]
-        taken = {path.resolve() for path in given}
-        formats = {
-            "plot": PLOT_FORMATS,
-            "components": TABLE_FORMATS + PLOT_FORMATS,
-            "save": FIT_FORMATS,
-        }
-        for name, path in self._asdict().items():
-            if path is not None:
-                require_destination(path, formats.get(name, TABLE_FORMATS))
-                if path.resolve() in taken or (path.exists() and any(map(path.samefile, given))):
-                    raise InputError(f"{path} is the input or another output. Choose another name.")
-                taken.add(path.resolve())
-
-    def finish(self, frame: pd.DataFrame) -> None:
-        if self.out:
-            jts.write(frame, self.out)
-        self.announce(frame)
-
-    def announce(self, frame: pd.DataFrame | None) -> None:
-        if written := list(filter(None, self)):
-            log.info("Wrote %s.", listing(written))
-        if frame is not None and not self.out:
-            show(frame)
-
-
-class Asked(NamedTuple):
-    """What is wanted of a fit."""
-
-    horizon: int | None
-    future: Path | None
-    per: str | None
-    quantiles: list[float]
-    draws: int | None
-    seed: int
-    outputs: Outputs
-
-    def check(self, *inputs: Path | None) -> None:
-        if self.horizon is not None:
-            draws_for(self.horizon, self.draws)
-        elif self.outputs.out or self.outputs.plot or not any(self.outputs):
-            raise InputError("A forecast needs --horizon.")
-        checked_levels(self.quantiles)
-        self.outputs.check(*inputs, self.future)
-        _key(self.seed)
-
-    def deliver(self, fit: jts.Fit, reading: dict[str, Any], future: Any) -> None:
-        """Everything is worked out before anything is written, so a failure replaces no file."""
-        outputs, key, frame = self.outputs, _key(self.seed), None
-        if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
-            log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
-        if fit.engine:
-            fit.engine.set_aside(odd := np.zeros(fit.series.values.shape, bool))
-            if odd.any():
-                log.info("Set aside as outliers: %s values. See --anomalies.", f"{odd.sum():,}")
-        with contextlib.ExitStack() as stack:
-            drafts = Outputs(*(path and stack.enter_context(replacing(path)) for path in outputs))
-            if self.horizon is not None:
-                result = jts.forecast(fit, self.horizon, key, self.draws, future=future)
-                frame = (result if self.per is None else result.per(self.per)).to_frame(
-                    self.quantiles
-                )
-            if drafts.plot:
-                jts.plot(result, drafts.plot)
-            if drafts.components and drafts.components.suffix.lower() in PLOT_FORMATS:
-                jts.plot(jts.decompose(fit, key), drafts.components)
-            elif drafts.components:
-                jts.write(jts.decompose(fit, key).to_frame(self.quantiles), drafts.components)
-            for path, make in (
-                (drafts.summary, fit.summary),
-                (drafts.anomalies, fit.anomalies),
-                (drafts.coefficients, lambda: fit.coefficients(self.quantiles)),
-                (drafts.out, lambda: frame),
-            ):
-                if path:
-                    jts.write(make(), path)
-            if drafts.save:
-                jts.save(fit, drafts.save, reading=reading)
-        outputs.announce(frame)
-
-
-def forecast(data: Path, reading: dict[str, Any], fitting: dict[str, Any], asked: Asked) -> None:
-    asked.check(data, sources.holiday_file(fitting["holidays"]))
+def forecast(
+    data: Path, reading: dict[str, Any], fitting: dict[str, Any], horizon: int, wanted: Wanted
+) -> None:
+    _check(wanted, horizon, data, sources.holiday_file(fitting["holidays"]))
     series, fitting = sources.history(data, reading, fitting)
-    draws_for(asked.horizon or 1, asked.draws, fitting["hierarchy"])
+    draws_for(horizon, wanted.draws, fitting["hierarchy"])
     names = [each.labels.value for each in fitting["regressors"]]
-    future = sources.future(asked.future, series, names, reading)
-    asked.deliver(jts.fit(series, **fitting, key=_key(asked.seed)), reading, future)
+    future = sources.future(wanted.future, series, names, reading)
+    _deliver(jts.fit(series, **fitting, key=_key(wanted.seed)), horizon, wanted, reading, future)
 
 
-def update(saved: Path, data: Path, reading: dict[str, Any], ended: Any, asked: Asked) -> None:
+def update(
+    saved: Path,
+    data: Path,
+    reading: dict[str, Any],
+    ended: Any,
+    horizon: int | None,
+    wanted: Wanted,
+) -> None:
     from jts.edges import saving  # which imports every engine
 
-    asked.check(saved, data)
+    _check(wanted, horizon, saved, data)
     fit, remembered = saving.opened(saved)
     assert fit.recipe
     reading = remembered | {"sheet": None} | {n: v for n, v in reading.items() if v is not None}
     series, inputs = fit.recipe.series, fit.recipe.inputs
     names = inputs.names[: len(inputs.regressors)] if inputs else []
     options: Any = {name: choice for name, choice in reading.items() if name != "sheet"}
-    future = sources.future(asked.future, series, names, options)
+    future = sources.future(wanted.future, series, names, options)
     with naming(data):
-        rows = table(data, reading["sheet"], list(series.labels.columns))
+        rows = sources.table_like(series, names, data, reading["sheet"])
         regressors = sources.regressors(series, rows, names, options) if names else None
         rows = rows.with_frame(rows.frame.drop(columns=names, errors="ignore"))
         fit = jts.update(fit, rows, regressors=regressors, ended=ended, **options)
-    asked.deliver(fit, reading, future)
+    _deliver(fit, horizon, wanted, reading, future)
 
 
 def backtest(
@@ -160,46 +68,35 @@ def backtest(
     fitting: dict[str, Any],
     by: list[str],
     seed: int,
-    outputs: Outputs,
+    out: Path | None,
+    plot: Path | None,
     **options: Any,
 ) -> None:
     for name in by:
         require_choice("--by", name, GROUPINGS)
-    outputs.check(data, sources.holiday_file(fitting["holidays"]))
+    files = {"out": out, "plot": plot}
+    outputs.check(files, data, sources.holiday_file(fitting["holidays"]))
     series, fitting = sources.history(data, reading, fitting)
     result = jts.backtest(series, key=_key(seed), **options, **fitting)
-    if outputs.plot:
-        jts.plot(result, outputs.plot)
-    outputs.finish(result.scores(by).reset_index())
+    outputs.deliver(
+        result.scores(by).reset_index(), files, plot=lambda path: jts.plot(result, path)
+    )
 
 
-def rank(
-    data: Path,
-    reading: dict[str, Any],
-    weigh: Callable[..., Any],
-    top: int | None,
-    out: Path | None,
-    forecast: Path | None,
-    horizon: int | None,
-    quantiles: list[float],
-    seed: int,
-) -> None:
+def rank(data: Path, reading: dict[str, Any], weigh: Callable[..., Any], wanted: Ranking) -> None:
     """`weigh` is `jts.compare` or `jts.search`, with all but the series and the key."""
-    if (forecast is None) != (horizon is None):
+    if (wanted.forecast is None) != (wanted.horizon is None):
         raise InputError("--forecast and --horizon go together.")
-    draws_for(1 if horizon is None else horizon, None)
-    require_count("top", 1 if top is None else top, most=10**6)
-    checked_levels(quantiles)
-    (outputs := Outputs(out, forecast=forecast)).check(data)
-    result = weigh(jts.read(data, **reading), key=(key := _key(seed)))
-    if forecast and horizon:
-        jts.write(jts.forecast(result.average(key=key), horizon, key).to_frame(quantiles), forecast)
-    outputs.finish(result.to_frame(top))
+    draws_for(horizon := 1 if wanted.horizon is None else wanted.horizon, None)
+    require_count("top", 1 if wanted.top is None else wanted.top, most=10**6)
+    levels, key = checked_levels(numbers("--quantiles", wanted.quantiles)), _key(wanted.seed)
+    outputs.check(files := {"out": wanted.out, "forecast": wanted.forecast}, data)
+    result = weigh(jts.read(data, **reading), key=key)
 
+    def averaged(path: Path) -> None:
+        jts.write(jts.forecast(result.average(key=key), horizon, key).to_frame(levels), path)
 
-def _key(seed: int) -> jax.Array:
-    require_count("seed", seed, most=2**31 - 1, least=0)
-    return jax.random.key(seed)
+    outputs.deliver(result.to_frame(wanted.top), files, forecast=averaged)
 
 
 def reconcile(
@@ -214,7 +111,7 @@ def reconcile(
     out: Path | None,
 ) -> None:
     checked_levels(quantiles)
-    (outputs := Outputs(out)).check(data, residuals)
+    outputs.check({"out": out}, data, residuals)
     reading = reading_options(reading, hierarchy)
     base = jts.read(data, **reading)
     same = reading | {"value": None}
@@ -228,7 +125,7 @@ def reconcile(
     )
     if not result.converged:
         raise InputError("Nothing was written. Try another --method.")
-    outputs.finish(result.to_frame(quantiles))
+    outputs.deliver(result.to_frame(quantiles), {"out": out})
 
 
 def cache_compilation() -> None:
@@ -243,19 +140,48 @@ def cache_compilation() -> None:
             jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
-def show(frame: pd.DataFrame) -> None:
-    if not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-        write_text(frame, sys.stdout)
-        return
-    digits = frame.select_dtypes(float).abs().median().median()
-    form = "{:,.2f}" if digits >= 10 else "{:.4g}"
-    print(
-        printable(
-            frame.head(TERMINAL_ROWS).to_string(index=False, float_format=form.format, na_rep="")
-        )
+def _check(wanted: Wanted, horizon: int | None, *inputs: Path | None) -> None:
+    if horizon is not None:
+        draws_for(horizon, wanted.draws)
+    elif wanted.out or wanted.plot or not wanted.files:
+        raise InputError("A forecast needs --horizon.")
+    checked_levels(wanted.levels)
+    outputs.check(wanted.files, *inputs, wanted.future)
+    _key(wanted.seed)
+
+
+def _deliver(
+    fit: jts.Fit, horizon: int | None, wanted: Wanted, reading: dict[str, Any], future: Any
+) -> None:
+    key, levels, frame = _key(wanted.seed), wanted.levels, None
+    if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
+        log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
+    if fit.engine:
+        fit.engine.set_aside(odd := np.zeros(fit.series.values.shape, bool))
+        if odd.any():
+            log.info("Set aside as outliers: %s values. See --anomalies.", f"{odd.sum():,}")
+    if horizon is not None:
+        result = jts.forecast(fit, horizon, key, wanted.draws, future=future)
+        frame = (result if wanted.per is None else result.per(wanted.per)).to_frame(levels)
+
+    def components(path: Path) -> None:
+        if path.suffix.lower() in PLOT_FORMATS:
+            jts.plot(jts.decompose(fit, key), path)
+        else:
+            jts.write(jts.decompose(fit, key).to_frame(levels), path)
+
+    outputs.deliver(
+        frame,
+        wanted.files,
+        plot=lambda path: jts.plot(result, path),
+        summary=lambda path: jts.write(fit.summary(), path),
+        components=components,
+        anomalies=lambda path: jts.write(fit.anomalies(), path),
+        coefficients=lambda path: jts.write(fit.coefficients(levels), path),
+        save=lambda path: jts.save(fit, path, reading=reading),
     )
-    if len(frame) > TERMINAL_ROWS:
-        print(
-            f"... and {len(frame) - TERMINAL_ROWS:,} more rows. Pass --out FILE to keep them all."
-        )
+
+
+def _key(seed: int) -> jax.Array:
+    require_count("seed", seed, most=2**31 - 1, least=0)
+    return jax.random.key(seed)

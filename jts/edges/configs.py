@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeVar, get_type_hints
 import pydantic
 from pydantic import AfterValidator, Field, ValidationInfo
 
+from jts.choices import Device, Precision
 from jts.errors import InputError
-from jts.kernels.devices import Device, Precision
-from jts.series.table import Options
+from jts.series.parsing.table import Options
 
 MAX_BYTES = 2**20
 C = TypeVar("C", bound="Config")

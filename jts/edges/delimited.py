@@ -23,8 +23,8 @@ from jts.edges.headers import HEAD_ROWS, find_header
 from jts.errors import InputError
 from jts.reporting import log
 from jts.series import layout
-from jts.series.numbers import is_missing, is_number
-from jts.series.table import Names, Table, split_names
+from jts.series.parsing.numbers import is_missing, is_number
+from jts.series.parsing.table import Names, Table, split_names
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
@@ -66,10 +66,8 @@ def read(path: Path, keys: Names) -> Table:
     except (UnicodeDecodeError, csv.Error, pyarrow.ArrowInvalid) as error:
         raise InputError(f"It cannot be read as a table of text. {error}") from None
     frame = pd.DataFrame({place: unescaped(column) for place, column in frame.items()}, copy=False)
-    frame.index, frame.columns = (
-        frame.index + starts[start] + 1,
-        unescaped(pd.Series(names, dtype="str")),
-    )
+    frame.index = frame.index + starts[start] + 1
+    frame.columns = unescaped(pd.Series(names, dtype="str"))
     return Table(frame, "line", separator)
 
 

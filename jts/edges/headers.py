@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from jts.errors import InputError
 from jts.reporting import log, numbered
-from jts.series.columns import period_names
-from jts.series.numbers import is_missing, is_number
-from jts.series.spellings import could_be_time
+from jts.series.parsing.columns import period_names
+from jts.series.parsing.numbers import is_missing, is_number
+from jts.series.parsing.spellings import could_be_time
 
 HEAD_ROWS = 300
 WIDEST_LOOK = 64

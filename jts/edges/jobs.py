@@ -11,11 +11,11 @@ import jax
 from pydantic import AfterValidator, Field
 
 import jts
+from jts.choices import Reconciliation
 from jts.edges import commands, configs, sources
 from jts.edges.configs import Config, Count, Place, Section
 from jts.edges.results import Results, collecting
 from jts.errors import InputError
-from jts.hierarchy.methods import Method
 from jts.kernels import devices
 from jts.reporting import listing, log
 from jts.verbs.forecast import draws_for
@@ -34,7 +34,7 @@ class _Fitting(Section):
     holiday_window: list[int] | None = None
     allow_negative: bool = False
     hierarchy: str | None = None
-    reconcile: Method | None = None
+    reconcile: Reconciliation | None = None
     ended: Count | list[str | list[str]] | None = None
 
 

@@ -11,6 +11,16 @@ from typing import Any, Literal
 from cyclopts import Parameter
 
 import jts
+from jts.choices import (
+    Absent,
+    DateOrder,
+    DecimalMark,
+    Device,
+    Duplicates,
+    Precision,
+    Reconciliation,
+    TimeUnit,
+)
 from jts.errors import InputError, require_count
 
 LONGEST_WAIT = 24 * 3600  # seconds, for the slowest host to finish
@@ -39,17 +49,12 @@ class Reading:
     keys: str | None = None
     step: str | None = None
     timezone: str | None = None
-    time_unit: Literal["d", "s", "ms", "us", "ns", "excel"] | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    decimal: Literal["point", "comma"] | None = None
-    duplicates: Literal["sum", "mean", "last"] | None = None
-    absent: Literal["missing", "zero"] | None = None
+    time_unit: TimeUnit | None = None
+    date_order: DateOrder | None = None
+    decimal: DecimalMark | None = None
+    duplicates: Duplicates | None = None
+    absent: Absent | None = None
     sheet: str | None = None
-
-
-Method = Literal[
-    "balanced", "bottom_up", "top_down", "identity", "structural", "variance", "shrinkage"
-]
 
 
 @Parameter(name="*", group="The model")
@@ -77,7 +82,7 @@ class Fitting:
     holiday_window: str | None = None
     allow_negative: bool = False
     hierarchy: str | None = None
-    reconcile: Method | None = None
+    reconcile: Reconciliation | None = None
     ended: str | None = None
 
     @property
@@ -128,14 +133,14 @@ class Wanted:
     coefficients: Path | None = None
     save: Path | None = None
 
-    def asked(self, horizon: int | None) -> Any:
-        levels = numbers("--quantiles", self.quantiles)
-        from jts.edges.commands import Asked, Outputs
+    @property
+    def levels(self) -> list[float]:
+        return numbers("--quantiles", self.quantiles)
 
-        outputs = Outputs(
-            **{name: path for name, path in vars(self).items() if name in Outputs._fields}
-        )
-        return Asked(horizon, self.future, self.per, levels, self.draws, self.seed, outputs)
+    @property
+    def files(self) -> dict[str, Path]:
+        """Those to write, by their options."""
+        return {n: p for n, p in vars(self).items() if isinstance(p, Path) and n != "future"}
 
 
 @Parameter(name="*", group="Results")
@@ -158,10 +163,6 @@ class Ranking:
     quantiles: str = "0.1,0.5,0.9"
     seed: int = 0
 
-    @property
-    def options(self) -> dict:
-        return vars(self) | {"quantiles": numbers("--quantiles", self.quantiles)}
-
 
 @Parameter(name="*", group="Where to compute")
 @dataclasses.dataclass(frozen=True)
@@ -172,8 +173,8 @@ class Running:
         precision: By default float64, but on a TPU.
     """
 
-    device: Literal["cpu", "gpu", "tpu"] | None = None
-    precision: Literal["float32", "float64"] | None = None
+    device: Device | None = None
+    precision: Precision | None = None
 
     @contextlib.contextmanager
     def started(self) -> Iterator[Any]:

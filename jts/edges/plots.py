@@ -116,7 +116,10 @@ def _components(
     result: Decomposition, series: Sequence[str | Key] | None, history: int | None
 ) -> Figure:
     data = result.fit.series
-    rows = _chosen(data, series, MOST_COLUMNS, np.isin(result.fit.status, INFERRED))
+    inferred = np.isin(result.fit.status, INFERRED)
+    rows = _chosen(
+        data, series, MOST_COLUMNS, inferred if inferred.any() else result.fit.forecastable
+    )
     frames = [result.to_frame((0.1, 0.9), [data.names[row]]) for row in rows]
     lines = 1 + max(frame["component"].nunique() for frame in frames)
     figure = Chart(

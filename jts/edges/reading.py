@@ -16,7 +16,7 @@ from jts.edges.headers import HEAD_ROWS, find_header
 from jts.errors import InputError
 from jts.reporting import listing, log
 from jts.series import layout
-from jts.series.table import Names, Options, Table
+from jts.series.parsing.table import Names, Options, Table
 from jts.series.timeseries import TimeSeries
 
 MAX_BYTES = 8 * 2**30

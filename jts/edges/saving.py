@@ -18,7 +18,8 @@ from jts.blocks.base import Block
 from jts.edges.writing import FIT_FORMATS, replacing, require_destination
 from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
-from jts.inference import bank, borrowing, counts, density, filtering, methods, panel, sampling
+from jts.inference import borrowing, counts, density, methods, panel, sampling
+from jts.inference.bank import filtering, weighing
 from jts.inference.shared import beliefs, joint, sweeps, terms
 from jts.kernels import kalman
 from jts.kernels.devices import Runtime
@@ -27,7 +28,7 @@ from jts.reporting import log
 from jts.series import calendar, holidays, labels
 from jts.series.timeseries import TimeSeries
 from jts.verbs import fitting, inputs, status
-from jts.verbs.engines import banked, base, counted, mixed, sampled, seasonal, shared
+from jts.verbs.engines import banked, base, counted, mixed, placement, sampled, seasonal, shared
 from jts.verbs.fit import Fit, cooked
 from jts.verbs.recipe import Recipe
 
@@ -44,7 +45,7 @@ STATE_CLASSES = (
     *(
         Fit,
         Runtime,
-        base.Placement,
+        placement.Placement,
         base.Sentence,
         panel.Panel,
         panel.Columns,
@@ -55,7 +56,7 @@ STATE_CLASSES = (
     *(
         banked.Banked,
         banked.Changed,
-        bank.Posterior,
+        weighing.Posterior,
         filtering.Choice,
         filtering.States,
         density.Data,

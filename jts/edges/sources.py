@@ -9,7 +9,7 @@ from jts.errors import InputError
 from jts.hierarchy import formula
 from jts.series import merging
 from jts.series.holidays import Holidays
-from jts.series.table import Table, split_names
+from jts.series.parsing.table import Table, split_names
 from jts.series.timeseries import TimeSeries
 
 
@@ -55,8 +55,14 @@ def future(
             "--future holds values of regressors, and there are none. See --regressors."
         )
     with reading.naming(path):
-        table = reading.table(path, None, list(series.labels.columns))
-        return regressors(series, table, names, options)
+        return regressors(series, table_like(series, names, path), names, options)
+
+
+def table_like(series: TimeSeries, names: list[str], path: Path, sheet: str | None = None) -> Table:
+    """A later table of a job, whose regressors have the `names`."""
+    labels = series.labels
+    table = reading.table(path, sheet, list(labels.columns))
+    return table.spelled_as([*labels.columns, labels.time, labels.value, *names])
 
 
 def holiday_file(holidays: str | None) -> Path | None:

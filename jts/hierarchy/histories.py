@@ -10,8 +10,8 @@ from jts.errors import InputError
 from jts.hierarchy.aggregation import Leaves
 from jts.hierarchy.nodes import Hierarchy
 from jts.reporting import log
-from jts.series.columns import TOTAL
 from jts.series.labels import Labels
+from jts.series.parsing.columns import TOTAL
 
 # A parent's value counts as known if no more than this share of it is estimated.
 MOST_ESTIMATED = 0.25

@@ -1,20 +1,17 @@
 """The ways to reconcile, and what each takes for the covariance of the base errors."""
 
 from collections.abc import Callable
-from typing import Literal, get_args
+from typing import get_args
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jts.choices import Reconciliation
 from jts.errors import InputError, require_choice
 from jts.hierarchy.nodes import Hierarchy
 from jts.hierarchy.structure import WEIGHTED
 from jts.kernels.covariance import Covariance
-
-Method = Literal[
-    "balanced", "bottom_up", "top_down", "identity", "structural", "variance", "shrinkage"
-]
 
 # Each node's weight, from its number of leaves, its variance, and whether it is above the leaves.
 DIAGONALS: dict[str, Callable[[Array, Array, Array], Array]] = {
@@ -32,7 +29,7 @@ UNCONVERGED = (
 
 
 def require_method(method: str, hierarchy: Hierarchy) -> None:
-    require_choice("The way to reconcile", method, get_args(Method))
+    require_choice("The way to reconcile", method, get_args(Reconciliation))
     if method == "top_down":
         require_plain(hierarchy, "top_down")
         if np.ptp(hierarchy.ancestors[0]):

@@ -16,8 +16,8 @@ from jts.hierarchy.aggregation import Ended
 from jts.kernels.summing import Structure
 from jts.reporting import listing
 from jts.series.labels import Labels
-from jts.series.table import Table
-from jts.series.times import ranked
+from jts.series.parsing.table import Table
+from jts.series.ranks import combined
 from jts.series.timeseries import TimeSeries
 
 # Leaves × levels.
@@ -214,10 +214,7 @@ def _of_groups(levels: Sequence[np.ndarray], named: pd.DataFrame) -> Hierarchy:
 
 def _groups(codes: dict[str, np.ndarray], kept: Iterable[str]) -> np.ndarray:
     """A number for each combination of the columns `kept`, in their sorted order."""
-    groups = np.zeros(len(next(iter(codes.values()))), np.int64)
-    for name in kept:
-        groups = ranked(groups * (codes[name].max() + 2) + codes[name] + 1)[0].astype(np.int64)
-    return groups
+    return combined((codes[name] + 1 for name in kept), len(next(iter(codes.values()))))
 
 
 def _members(groups: np.ndarray) -> np.ndarray:

@@ -19,9 +19,8 @@ from jts.blocks import binding, priors
 from jts.blocks.base import Block, Landscape, Units, terms
 from jts.blocks.observations import Observation
 from jts.blocks.unrolling import Demand, Linear, Unrolling
-from jts.inference import likelihood
 from jts.inference.candidates import OVERALL_SCALE, Space
-from jts.inference.panel import Panel
+from jts.inference.panel import BORROWED_COUNT, Panel
 from jts.kernels import kalman
 from jts.kernels.conjugate import log_gamma_integral
 from jts.kernels.precision import eagerly
@@ -212,7 +211,7 @@ class Density:
         variance = jnp.where(seen, filtered.variance, 1 / (2 * jnp.pi))
         squares = jnp.sum(seen * (jnp.nan_to_num(y) - filtered.mean) ** 2 / variance)
         borrows = data.borrowed > 0
-        shape = borrows * likelihood.BORROWED_COUNT / 2
+        shape = borrows * BORROWED_COUNT / 2
         scale = shape * data.borrowed**2 / filtered.variance[min(1, len(y) - 1)]
         before = borrows * log_gamma_integral(shape + ~borrows, scale + ~borrows)
         shape, scale = shape + seen.sum() / 2, scale + squares / 2

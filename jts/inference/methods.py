@@ -8,9 +8,9 @@ import numpy as np
 from jts.blocks.base import Landscape, everything
 from jts.blocks.nonlinear import Changepoint
 from jts.errors import InputError, require_choice
-from jts.inference import problems
 from jts.inference.density import Density
-from jts.inference.evidence import Settings as Nested
+from jts.inference.nested import problems
+from jts.inference.nested.evidence import Settings as Nested
 from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
 from jts.inference.shared import sweeps
 from jts.reporting import listing, log

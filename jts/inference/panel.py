@@ -18,6 +18,8 @@ from jts.kernels.batching import power_of_two
 ZERO_SHIFT = 0.25
 # A series of up to this many values cannot tell its own scale, and borrows the panel's.
 SHORT = 6
+# A short series takes the panel's size of step as firmly as this many observations would tell it.
+BORROWED_COUNT = 4
 # With nobody to borrow from, a step is expected to be this share of the level.
 LONE_STEP = 0.25
 # The borrowed step counts as this many of its own.
@@ -203,11 +205,16 @@ class Panel:
         return slopes - np.log(self.units[rows])[..., None]
 
     def log_jacobians(
-        self, rows: Any = slice(None), memory: float = np.inf
-    ) -> Float[np.ndarray, "rows transforms"]:
-        slopes = self.log_slopes(self.values[rows], rows)
-        totals = (slopes @ self.recency(memory, rows)[..., None])[..., 0]
-        return np.where(self.allowed[rows], totals, -np.inf)
+        self, rows: Any, *weights: Float[np.ndarray, "rows steps"]
+    ) -> Float[np.ndarray, "weightings rows transforms"]:
+        """The sum of the values' `log_slopes` under each of `weights`."""
+        totals = self.log_slopes(self.values[rows], rows) @ np.stack(weights, axis=2, dtype=float)
+        return np.where(self.allowed[rows], np.moveaxis(totals, 2, 0), -np.inf)
+
+    @property
+    def log_jacobian(self) -> Float[np.ndarray, " n"]:
+        """Of all the scored values, under the first transform."""
+        return self.log_jacobians(slice(None), self.recency(np.inf))[0, :, 0]
 
     def scored(self, rows: np.ndarray | slice, steps: int) -> Bool[np.ndarray, "rows steps"]:
         """Which of the first `steps` steps count in the likelihood."""

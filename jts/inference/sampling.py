@@ -13,10 +13,10 @@ from scipy.special import logsumexp
 
 from jts.blocks.base import Landscape
 from jts.errors import InputError
-from jts.inference import evidence, problems
 from jts.inference.density import Data, Density
-from jts.inference.evidence import Settings as Nested
 from jts.inference.methods import FEW, Method
+from jts.inference.nested import evidence, problems
+from jts.inference.nested.evidence import Settings as Nested
 from jts.inference.samplers import importance
 from jts.inference.samplers.importance import Effort, Weighted
 from jts.inference.settings import NUTS, Bank, Metropolis, Variational

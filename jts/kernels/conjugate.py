@@ -191,10 +191,8 @@ class Gaussian(Family):
         dof, loc, spread, scale = self.predictive(row)
         factor, size = linalg.root(scale), len(x)
         proper = (dof > 0) & jnp.all(jnp.diag(factor) > 0)
-        dof, factor = (
-            jnp.where(proper, dof, 1),
-            jnp.where(proper, factor, jnp.eye(size, dtype=x.dtype)),
-        )
+        dof = jnp.where(proper, dof, 1)
+        factor = jnp.where(proper, factor, jnp.eye(size, dtype=x.dtype))
         distance = jnp.sum(linalg.whiten(factor, (x - loc)[:, None]) ** 2) / spread
         log_volume = size * jnp.log(np.pi * spread) + linalg.log_determinant(factor)
         fall = (dof + size) * jnp.log1p(distance) + log_volume

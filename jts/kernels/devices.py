@@ -4,17 +4,16 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jts.choices import Device, Precision
 from jts.errors import InputError, require_choice
 from jts.kernels.batching import power_of_two
 
-Device = Literal["cpu", "gpu", "tpu"]
-Precision = Literal["float32", "float64"]
 # An accelerator takes batches as many times a CPU's as it has this many bytes, within a bound.
 BYTES_A_BATCH, MOST_BATCHES = 2**30, 64
 WHOLE, SPLIT = PartitionSpec(), PartitionSpec("batch")

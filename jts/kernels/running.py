@@ -124,10 +124,8 @@ class RecencyVariance(NamedTuple):
         return RecencyVariance(*mean, _namespace(x).vecdot(deviations * deviations, weights))
 
     def then(self, later: "RecencyVariance") -> "RecencyVariance":
-        joined, share = (
-            ExponentialMean(*self[:4]).then(ExponentialMean(*later[:4])),
-            _carried(self, later),
-        )
+        joined = ExponentialMean(*self[:4]).then(ExponentialMean(*later[:4]))
+        share = _carried(self, later)
         # That share of the weight moves from `later`'s first value to all that came before.
         gap = self.mean - later.first
         moved = self.variance + gap * ((1 - share) * gap + 2 * (later.first - later.mean))
@@ -146,10 +144,8 @@ def _weighted(weight: Any, x: Any) -> tuple[ExponentialMean, Any, Any]:
     if isinstance(weight, int | float) and not 0 < weight <= 1:
         raise InputError(f"The weight must be above 0 and at most 1, not {weight}.")
     if count and xp is np and not _may_have_nan(x.sum()):
-        first, reach = (
-            x[..., 0],
-            count if weight == 1 else int(LOG_NEGLIGIBLE / np.log1p(-weight)) + 1,
-        )
+        first = x[..., 0]
+        reach = count if weight == 1 else int(LOG_NEGLIGIBLE / np.log1p(-weight)) + 1
         x = x[..., -reach:]
         weights = (1.0 - weight) ** np.arange(x.shape[-1] - 1, -1, -1.0)
         weights[1:] *= weight

@@ -9,10 +9,11 @@ import pandas as pd
 
 from jts.errors import InputError
 from jts.reporting import listing
-from jts.series import grid, layout, stepping, times
+from jts.series import grid, layout, stepping
 from jts.series.calendar import Calendar, Step
 from jts.series.labels import Labels
 from jts.series.layout import Flat, Rows
+from jts.series.parsing import times
 
 Parts = tuple[Rows, Labels, Calendar]
 

@@ -77,10 +77,8 @@ class Step:
         ):
             return Step("elapsed" if count % DAY else "clock", count)
         if match := re.fullmatch(r"([1-9]\d{0,17})? ?([A-Za-z ]*)", str(step).strip()):
-            count, name = (
-                int(match[1] or 1),
-                SHORT_NAMES.get(match[2], match[2].lower().removesuffix("s")),
-            )
+            count = int(match[1] or 1)
+            name = SHORT_NAMES.get(match[2], match[2].lower().removesuffix("s"))
             if name in NAMED_STEPS and count <= 10**6:
                 unit, size = NAMED_STEPS[name]
                 return Step(unit, count * size)

@@ -8,9 +8,9 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jts.errors import InputError, require_count
-from jts.series import times
 from jts.series.calendar import DAY, Calendar, anchored
-from jts.series.table import Table
+from jts.series.parsing import times
+from jts.series.parsing.table import Table
 
 ANY, MOST_DAYS = "any holiday", 30
 NAME_COLUMNS, DATE_COLUMNS = ("holiday", "name"), ("date", "ds", "day", "time")

@@ -1,16 +1,19 @@
 """Take new rows into series that lie on an even step."""
 
 import dataclasses
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from jts.choices import Absent
 from jts.errors import InputError, require_choice
 from jts.reporting import listing, log
 from jts.series import layout
-from jts.series.keys import same_text
+from jts.series.calendar import Calendar
 from jts.series.labels import Labels
-from jts.series.table import Options, Table
+from jts.series.parsing import times
+from jts.series.parsing.keys import same_text
+from jts.series.parsing.table import Options, Table
 from jts.series.timeseries import TimeSeries
 
 LONGEST_GAP = 400  # steps, or the longest history if that is more
@@ -24,7 +27,7 @@ def read_like(
     """A table with the columns, step and zone of `series`. Another `value` may have fewer keys."""
     if isinstance(data, TimeSeries):
         return data
-    table, labels = Table.of(data), series.labels
+    table, labels = _named_like(series, data), series.labels
     columns = list(table.frame.columns)
     known: dict[str, Any] = {"step": series.step, "timezone": series.timezone}
     keys = [name for name in labels.columns if name in columns]
@@ -34,9 +37,9 @@ def read_like(
         if value is None and len(keys) < len(labels.columns):
             raise InputError(f"The new rows need the key columns {listing(labels.columns)}.")
         known |= {"value": [value or labels.value], "keys": keys}
-        times = table.named(known.get("time") or (options or {}).get("time"))
-        kept = [*times, *keys, *table.named([value or labels.value])]
-        table = table.with_frame(table.frame[kept]) if times else table
+        when = table.named(known.get("time") or (options or {}).get("time"))
+        kept = [*when, *keys, *table.named([value or labels.value])]
+        table = table.with_frame(table.frame[kept]) if when else table
     given = {name: choice for name, choice in (options or {}).items() if choice is not None}
     chosen: Any = {"absent": "missing"} | given | {n: c for n, c in known.items() if c is not None}
     return TimeSeries.from_frame(table, **chosen)
@@ -52,35 +55,18 @@ def regressor(series: TimeSeries, table: Table, options: Any, name: str) -> Time
 
 def taken_in(old: TimeSeries, data: Any, options: Options) -> TimeSeries:
     """With `absent="zero"`, only times after a series' end become zeros, never those it had."""
-    require_choice("absent", options.get("absent") or "missing", ("missing", "zero"))
+    require_choice("absent", absent := options.get("absent") or "missing", get_args(Absent))
     new = read_like(old, data, {**options, "absent": "missing"})
     _, ticks, values = new.rows.flat()
     if (known := ticks[~np.isnan(values)]).size and known.max() < ticks.max():
         log.info("Left out the empty rows after %s.", new.calendar.text(known.max()))
         stops = new.rows.before(known.max() + 1)
         new = TimeSeries.of(new.rows.cut(0 * stops, stops), new.labels, new.calendar)
+    _require_clear_hour(old, new, data)
     result = merged(old, new)
-    ends = (
-        old.rows.lasts[old.rows.lengths > 0].max(),
-        result.rows.lasts[result.rows.lengths > 0].max(),
-    )
-    if options.get("absent") != "zero" or ends[0] == ends[1]:
+    if absent == "missing" or result.span[1] == old.span[1]:
         return result
-    # Read so, only the rows that were there and empty are still NaN.
-    owners, ticks, values = (blank := read_like(old, data, options)).rows.flat()
-    rows, calendar = result.rows, result.calendar
-    lengths = calendar.steps_between(rows.ticks[:, 0], ends[1]) + 1
-    grid, steps = layout.blank(lengths), np.arange(lengths.max())
-    grid.ticks[:] = calendar.advance(rows.ticks[:, :1], steps)
-    grid.values[:, : rows.values.shape[1]] = rows.values
-    later = np.ones(grid.values.shape, bool)
-    later[: len(old.names)] = grid.ticks[: len(old.names)] > old.rows.lasts[:, None]
-    places = {key: row for row, key in enumerate(result.labels.keys)}
-    empty = np.isnan(values) & (ticks <= ends[1])
-    owners = np.array([places[key] for key in _keys(old, blank)], int)[owners[empty]]
-    later[owners, calendar.steps_between(rows.ticks[owners, 0], ticks[empty])] = False
-    grid.values[later & grid.inside & np.isnan(grid.values)] = 0
-    return TimeSeries.of(grid, result.labels, calendar)
+    return _with_zeros(old, result, read_like(old, data, options))
 
 
 def merged(old: TimeSeries, new: TimeSeries, quiet: bool = False) -> TimeSeries:
@@ -100,11 +86,11 @@ def merged(old: TimeSeries, new: TimeSeries, quiet: bool = False) -> TimeSeries:
     firsts = np.full(len(places), ticks.max())
     np.minimum.at(firsts, np.append(had, owners), np.append(before.ticks[had, 0], ticks))
 
-    def position(rows: np.ndarray, times: np.ndarray) -> np.ndarray:
-        found = calendar.steps_between(firsts[rows], times)
-        if (off := calendar.advance(firsts[rows], found) != times).any():
+    def position(rows: np.ndarray, when: np.ndarray) -> np.ndarray:
+        found = calendar.steps_between(firsts[rows], when)
+        if (off := calendar.advance(firsts[rows], found) != when).any():
             raise InputError(
-                f"{labels.describe(rows[off][0])}: {calendar.text(times[off][0])} falls between its"
+                f"{labels.describe(rows[off][0])}: {calendar.text(when[off][0])} falls between its"
                 f" steps of {calendar.step}."
             )
         return found
@@ -123,9 +109,8 @@ def merged(old: TimeSeries, new: TimeSeries, quiet: bool = False) -> TimeSeries:
         table[row] = np.roll(table[row], moved[row])
     given = ~np.isnan(values)
     earlier = np.where(steps < kept[owners], table[owners, steps], np.nan)
-    if not quiet and len(
-        revised := np.flatnonzero(given & (earlier != values) & ~np.isnan(earlier))
-    ):
+    revised = np.flatnonzero(given & (earlier != values) & ~np.isnan(earlier))
+    if len(revised) and not quiet:
         told = (
             f"{labels.describe(owners[i])} at {calendar.text(ticks[i])}"
             f" from {earlier[i]:g} to {values[i]:g}"
@@ -143,6 +128,51 @@ def merged(old: TimeSeries, new: TimeSeries, quiet: bool = False) -> TimeSeries:
     grid = calendar.advance(starts[:, None], np.arange(table.shape[1]))
     grid = np.broadcast_to(grid, table.shape) if len(starts) == 1 else grid[which]
     return TimeSeries.of(layout.Rows(table, grid, lengths), labels, calendar)
+
+
+def _with_zeros(old: TimeSeries, result: TimeSeries, filled: TimeSeries) -> TimeSeries:
+    """`result` with zeros after each old series' end, but where the new rows were there and empty.
+
+    Those are the ones that are still NaN in `filled`.
+    """
+    rows, calendar = result.rows, result.calendar
+    end = rows.lasts[rows.lengths > 0].max()
+    grid = layout.blank(calendar.steps_between(rows.ticks[:, 0], end) + 1)
+    grid.ticks[:] = calendar.advance(rows.ticks[:, :1], np.arange(grid.lengths.max()))
+    grid.values[:, : rows.values.shape[1]] = rows.values
+    later = np.ones(grid.values.shape, bool)
+    later[: len(old.names)] = grid.ticks[: len(old.names)] > old.rows.lasts[:, None]
+    places = {key: row for row, key in enumerate(result.labels.keys)}
+    owners, ticks, values = filled.rows.flat()
+    empty = np.isnan(values) & (ticks <= end)
+    owners = np.array([places[key] for key in _keys(old, filled)], int)[owners[empty]]
+    later[owners, calendar.steps_between(rows.ticks[owners, 0], ticks[empty])] = False
+    grid.values[later & grid.inside & np.isnan(grid.values)] = 0
+    return TimeSeries.of(grid, result.labels, calendar)
+
+
+def _require_clear_hour(old: TimeSeries, new: TimeSeries, data: Any) -> None:
+    """Local times that begin in the hour that repeats could revise the first, or be the second."""
+    calendar, (_, ticks, lengths) = old.calendar, new.rows
+    if not calendar.may_jump or isinstance(data, TimeSeries) or new.is_empty:
+        return
+    firsts = ticks[:, 0]
+    seconds = calendar.from_wall(calendar.wall(firsts), first=False)
+    again = ((ticks == seconds[:, None]) & ~np.isnan(new.rows.values)).any(axis=1)
+    doubtful = (lengths > 0) & (firsts < seconds) & ~again & (firsts <= calendar.tick(old.span[1]))
+    if doubtful.any():
+        frame = _named_like(old, data).frame
+        if old.labels.time not in frame or not times.parse(frame[old.labels.time]).calendar.zone:
+            local = Calendar(dated=True).text(calendar.wall(firsts[doubtful])[0])
+            raise InputError(
+                f"The new rows begin at {local}, which came twice in {calendar.zone}. Give the"
+                " times their UTC offsets, or send the hour before as well."
+            )
+
+
+def _named_like(series: TimeSeries, data: Any) -> Table:
+    labels = series.labels
+    return Table.of(data).spelled_as([*labels.columns, labels.time, labels.value])
 
 
 def _keys(old: TimeSeries, new: TimeSeries) -> tuple:
@@ -169,7 +199,7 @@ def _keys(old: TimeSeries, new: TimeSeries) -> tuple:
 
 def _require_near(
     labels: Labels,
-    calendar: Any,
+    calendar: Calendar,
     kept: np.ndarray,
     owners: np.ndarray,
     steps: np.ndarray,

@@ -12,12 +12,13 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from jts.errors import InputError, require_choice
 from jts.reporting import listing
-from jts.series import alignment, building, frames, grid, layout, stamps
+from jts.series import alignment, building, grid, layout, stamps
 from jts.series.alignment import Aggregate, Fill
 from jts.series.calendar import SECOND, Calendar, Step
 from jts.series.labels import Key, Labels
 from jts.series.layout import Rows
-from jts.series.table import Options, Table
+from jts.series.parsing import frames
+from jts.series.parsing.table import Options, Table
 
 Join = Literal["outer", "inner", "grid"]
 

@@ -18,9 +18,8 @@ from jts.series import alignment
 from jts.series.timeseries import TimeSeries
 from jts.verbs import display
 from jts.verbs.fit import Fit, cooked, fit, regular
-from jts.verbs.forecast import draws_for, forecast
-from jts.verbs.inputs import HELD
-from jts.verbs.sums import Block as Paths
+from jts.verbs.forecast import draws_for, lookup_of, planned
+from jts.verbs.sums import Paths
 
 GROUPINGS = ("origin", "step", "level", "series")
 DRAWS = 256
@@ -147,7 +146,7 @@ def _scored(
     lag: int,
     names: dict,
 ) -> pd.DataFrame:
-    result = forecast(past, horizon, key, count, future=HELD)
+    result = planned(past, horizon, key, count, lookup_of(past))
     calendar, (values, ticks, lengths) = truth.calendar, truth.rows
     places = calendar.steps_between(ticks[:, 0], result.ticks[:, 0])[:, None] + np.arange(horizon)
     # A series that stopped before the origin is forecast from where it stopped, and not scored.
@@ -159,10 +158,8 @@ def _scored(
     actual = np.where(
         inside, np.take_along_axis(values, places.clip(0, values.shape[1] - 1), 1), np.nan
     )
-    ranks, luck = (
-        (LEVELS * (count + 1) - 1).clip(0, count - 1).round().astype(int),
-        np.random.default_rng(0),
-    )
+    ranks = (LEVELS * (count + 1) - 1).clip(0, count - 1).round().astype(int)
+    luck = np.random.default_rng(0)
 
     def summarise(block: Paths) -> np.ndarray:
         (drawn := block.draws).sort(axis=2)

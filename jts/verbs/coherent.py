@@ -24,7 +24,7 @@ from jts.reporting import log, track
 from jts.verbs.engines.base import Request
 from jts.verbs.fit import Fit
 from jts.verbs.status import INFERRED, Status
-from jts.verbs.sums import Block
+from jts.verbs.sums import Paths
 
 SPOOLED_BYTES = 2**28
 # Numbers that one call reconciles, and that one block holds.
@@ -42,7 +42,7 @@ class _Rules(NamedTuple):
     fixed: Float[Any, "leaves 1"]  # the forecast where it is a constant, and NaN elsewhere
 
 
-def blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator[Block]:
+def blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator[Paths]:
     """The nodes where the mask `wanted` is true, for one step after another."""
     assert fit.hierarchy
     known, matrix = fit.forecastable, fit.hierarchy.matrix
@@ -53,7 +53,7 @@ def blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator[Block]:
         for part, sums in summed:
             totals = sums @ leaves
             totals[~known[part]] = np.nan
-            yield Block(part, step, totals[:, None])
+            yield Paths(part, step, totals[:, None])
 
 
 def _leaves(
@@ -165,10 +165,8 @@ def _reconcile(
     y, moving = means[:, None] + scales[:, None] * noise, jnp.isnan(rules.fixed)
     if prepared is None:
         y -= summing.totals(structure, jnp.nan_to_num(rules.fixed))
-        leaves, converged = (
-            summing.top_down(ancestors, y, moving) * y[ancestors[0, 0]],
-            jnp.array(True),
-        )
+        leaves = summing.top_down(ancestors, y, moving) * y[ancestors[0, 0]]
+        converged = jnp.array(True)
     else:
         leaves, converged = mint.project(structure, prepared, y)
     doubts = summing.doubts(means, scales**2)[structure.uppers :, None]

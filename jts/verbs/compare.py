@@ -21,8 +21,8 @@ from jts.kernels.precision import eagerly, key_or_default
 from jts.reporting import listing, log, track
 from jts.series.timeseries import TimeSeries
 from jts.verbs import display, status
-from jts.verbs.engines.base import Placement
 from jts.verbs.engines.mixed import Mixed
+from jts.verbs.engines.placement import Placement
 from jts.verbs.fit import Fit, regular
 from jts.verbs.fitting import How
 from jts.verbs.status import Status
@@ -178,7 +178,7 @@ def evidences(
 
 def _offsets(space: Space, panel: Panel, data: Data) -> np.ndarray:
     """What turns a log evidence into the data's units, and makes its flat priors proper."""
-    offsets = panel.log_jacobians()[:, 0]
+    offsets = panel.log_jacobian
     if space.open_level:
         width = LEVEL_RANGES * (np.nanmax(data.y, axis=1) - np.nanmin(data.y, axis=1))
         offsets += panel.log_slopes(panel.values[:, :1])[:, 0, 0] - np.log(width)

@@ -12,14 +12,14 @@ from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
 from jts.blocks.effects import Effect
 from jts.blocks.language import parse
+from jts.choices import Device, Precision, Reconciliation
 from jts.errors import InputError
 from jts.hierarchy.aggregation import Ended
-from jts.hierarchy.methods import Method
 from jts.hierarchy.nodes import Hierarchy
-from jts.inference.methods import Method as Inference
+from jts.inference.methods import Method
 from jts.inference.settings import Bank
 from jts.kernels import devices
-from jts.kernels.devices import Device, Precision, Runtime
+from jts.kernels.devices import Runtime
 from jts.kernels.precision import eagerly
 from jts.series.labels import Key
 from jts.series.timeseries import TimeSeries
@@ -27,7 +27,7 @@ from jts.verbs import display, posterior
 from jts.verbs.engines.base import REPORT, Components, Drawn, Engine
 from jts.verbs.fitting import How, Outcome, automatic_bank, require_digits
 from jts.verbs.inputs import Inputs, report_weak
-from jts.verbs.recipe import Recipe, calendar_seasons, report_seasons
+from jts.verbs.recipe import Fitter, Recipe, calendar_seasons, report_seasons
 from jts.verbs.status import FORECASTABLE, INFERRED, NOTES, Status, report
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed, with_keys
 
@@ -92,26 +92,30 @@ class Fit:
 
     def drawn(self, names: Sequence[str | Key] = ()) -> list[Drawn]:
         """The posterior of each series that has one, or of those with these names."""
-        engine, rows, wanted = self._inferred(names)
+        rows, wanted = self._chosen(names, INFERRED)
+        assert self.engine
         with eagerly():
-            found = {drawn.row: drawn for drawn in engine.drawn(wanted)}
+            found = {drawn.row: drawn for drawn in self.engine.drawn(wanted)}
         return [found[self._sources[row]]._replace(row=row) for row in rows]
 
     def components(
         self, names: Sequence[str | Key], key: PRNGKeyArray, count: int
     ) -> Iterator[Components]:
         """Draws of the terms of the same series, in no fixed order. See `jts.decompose`."""
-        engine, rows, wanted = self._inferred(names)
-        for found in engine.components(wanted, key, count):
-            yield from (found._replace(row=row) for row in rows[self._sources[rows] == found.row])
+        rows, wanted = self._chosen(names, [*INFERRED, Status.CONSTANT])
+        for row in rows[self.status[rows] == Status.CONSTANT]:
+            level = np.full((1, self.series.lengths[row]), self.constants[row])
+            yield Components(row, 0, {"constant": level}, {})
+        sources = self._sources[rows]
+        for found in self.engine.components(wanted, key, count) if self.engine else ():
+            yield from (found._replace(row=row) for row in rows[sources == found.row])
 
-    def _inferred(self, names: Sequence[str | Key]) -> tuple[Engine, np.ndarray, np.ndarray]:
-        """Their positions, and a mask of the series that were fitted on their behalf."""
+    def _chosen(self, names: Sequence[str | Key], among: list) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of those with such a status, and a mask of the series fitted for them."""
         rows = np.array(self.series.labels.find([names] if isinstance(names, str) else names, {}))
-        rows = rows[np.isin(self.status[rows], INFERRED)]
-        if not (len(rows) and self.engine):
+        if not len(rows := rows[np.isin(self.status[rows], among)]):
             raise InputError("No model was fitted to these series. See Fit.summary.")
-        return self.engine, rows, np.isin(np.arange(len(self.status)), self._sources[rows])
+        return rows, np.isin(np.arange(len(self.status)), self._sources[rows])
 
     def summary(self) -> pd.DataFrame:
         """A row for each series: its keys, size, transform, components and status, in words."""
@@ -230,9 +234,9 @@ def fit(
     *,
     season: float | Sequence[float] | None = None,
     allow_negative: bool = False,
-    method: str | Inference | None = None,
+    method: str | Method | None = None,
     hierarchy: str | Hierarchy | Any = None,
-    reconcile: Method | None = None,
+    reconcile: Reconciliation | None = None,
     ended: Ended = None,
     regressors: Any = None,
     effects: Mapping[str, Effect] | None = None,
@@ -294,32 +298,27 @@ def fit(
         report_weak(inputs, series)
         inputs = inputs.with_delays(series.calendar) if model is None else inputs
     recipe = Recipe(series, how, inputs, follows_calendar=model is None and season is None)
+    fitter: Fitter = How.fit
     if hosts:
         from jts.verbs.hosts import together
 
         hierarchy = getattr(hierarchy, "nesting", None) or hierarchy
-        series = (recipe := together(recipe, hierarchy)).series
+        recipe, fitter = together(recipe, hierarchy)
     if hierarchy is not None:
         way = "bottom_up" if how.shared else reconcile or "balanced"
-        ended = (
-            ended
-            if isinstance(ended, int | str | None)
-            else tuple(ended)
-            if np.iterable(ended)
-            else ended
-        )
-        recipe = dataclasses.replace(
-            recipe, hierarchy=Hierarchy.of(hierarchy, series), reconcile=way, ended=ended
-        )
+        if np.iterable(ended) and not isinstance(ended, str):
+            ended = tuple(ended)
+        nodes = Hierarchy.of(hierarchy, recipe.series)
+        recipe = dataclasses.replace(recipe, hierarchy=nodes, reconcile=way, ended=ended)
     with devices.using(device, precision):
-        return dataclasses.replace(cooked(recipe), recipe=None if hosts else recipe)
+        return dataclasses.replace(cooked(recipe, None, fitter), recipe=None if hosts else recipe)
 
 
-def cooked(recipe: Recipe, earlier: Fit | None = None) -> Fit:
+def cooked(recipe: Recipe, earlier: Fit | None = None, fitter: Fitter = How.fit) -> Fit:
     """The fit that a recipe makes. What an `earlier` one knows is used where it still holds."""
     recipe = recipe.renewed() if earlier else recipe
     require_digits(recipe.series)
-    series, outcome = recipe.follow(earlier.engine if earlier else None)
+    series, outcome = recipe.follow(earlier.engine if earlier else None, fitter)
     report(series.labels, outcome.status, sums_expected=recipe.how.shared)
     return Fit(series, recipe.how.model, *outcome, recipe.hierarchy, recipe.reconcile, recipe)
 

@@ -21,9 +21,10 @@ from jts.series.timeseries import TimeSeries
 from jts.verbs.engines import counted
 from jts.verbs.engines.banked import Banked
 from jts.verbs.engines.banking import Banking
-from jts.verbs.engines.base import Engine, Placement, Sentence
+from jts.verbs.engines.base import Engine, Sentence
 from jts.verbs.engines.counted import Counted
 from jts.verbs.engines.mixed import Mixed
+from jts.verbs.engines.placement import Placement
 from jts.verbs.engines.sampled import Sampled
 from jts.verbs.engines.seasonal import Adjusted, Seasons
 from jts.verbs.engines.shared import Joined, Swept, require_one_scale
@@ -59,6 +60,15 @@ def require_digits(series: TimeSeries) -> None:
             f"{series.labels.describe(rows[0])} needs float64: its values are too close together,"
             " too large or too small for float32."
         )
+
+
+class Routes(NamedTuple):
+    """Where each series goes."""
+
+    status: np.ndarray  # as far as it shows before inference
+    wanted: np.ndarray  # it is to be inferred
+    whole: np.ndarray
+    small: np.ndarray  # by the model of small counts
 
 
 class Outcome(NamedTuple):
@@ -116,24 +126,24 @@ class How:
         """
         pools = np.broadcast_to(pools, len(series.names))
         series = lookup.usable(series, pools >= 0) if lookup else series
-        values, sentence = (
-            series.rows.values,
-            Sentence(self.model, lookup.inputs.terms if lookup else ()),
-        )
-        status = assess(values, sentence.density.space)
-        job, wanted = (
-            _Job(self, sentence, pools, lookup, earlier),
-            np.isin(status, INFERRED) & (pools >= 0),
-        )
-        whole = self.are_whole(values)
+        sentence = Sentence(self.model, lookup.inputs.terms if lookup else ())
+        values, job = series.rows.values, _Job(self, sentence, pools, lookup, earlier)
+        status, wanted, whole, small = self.routes(values, pools, sentence)
         with eagerly():
             if not wanted.any():
                 engine = None
             elif self.seasons is None:
                 engine = job.given(series, wanted)
             else:
-                engine = job.automatic(series, wanted, whole)
+                engine = job.automatic(series, wanted, small)
         return self.outcome(values, status, whole, engine)
+
+    def routes(self, values: np.ndarray, pools: Any, sentence: Sentence) -> Routes:
+        status, whole = assess(values, sentence.density.space), self.are_whole(values)
+        wanted = np.isin(status, INFERRED) & (pools >= 0)
+        plain = self.seasons is not None and not sentence.terms
+        small = counted.are_small(values, wanted & whole & plain, wanted, self.seasons or ())
+        return Routes(status, wanted, whole, small)
 
     def outcome(
         self, values: np.ndarray, status: np.ndarray, whole: np.ndarray, engine: Engine | None
@@ -161,10 +171,9 @@ class _Job:
     lookup: Lookup | None
     earlier: Engine | None
 
-    def automatic(self, series: TimeSeries, wanted: np.ndarray, whole: np.ndarray) -> Engine:
+    def automatic(self, series: TimeSeries, wanted: np.ndarray, small: np.ndarray) -> Engine:
         settings, periods, values = self.how.method, self.how.seasons or (), series.rows.values
         assert isinstance(settings, Bank)
-        small = counted.are_small(values, wanted & whole & (self.lookup is None), wanted, periods)
         usable = wanted & (np.fmin.reduce(values, axis=1) >= 0) & (not self.how.allow_negative)
         holder = self._earlier(Counted) or self._earlier(Adjusted)
         seasons = holder.seasons if holder else None

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jts.choices import Device, Precision
 from jts.errors import InputError, require_count
 from jts.hierarchy.nodes import Hierarchy
 from jts.kernels import devices
-from jts.kernels.devices import Device, Precision
 from jts.kernels.precision import eagerly, key_or_default
 from jts.reporting import log
 from jts.series import layout
@@ -22,9 +22,9 @@ from jts.verbs import coherent, display, sums
 from jts.verbs.engines.base import Request
 from jts.verbs.fit import Fit
 from jts.verbs.fitting import require_digits
-from jts.verbs.inputs import HELD, Lookup
+from jts.verbs.inputs import Lookup
 from jts.verbs.status import INFERRED, Status
-from jts.verbs.sums import Block, Source
+from jts.verbs.sums import Paths, Source
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed
 
 DRAWS = 1024
@@ -92,7 +92,7 @@ class Forecast:
         places = np.array(checked_levels(levels), float) * (self.count - 1)
         below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
 
-        def summarise(block: Block) -> np.ndarray:
+        def summarise(block: Paths) -> np.ndarray:
             (drawn := block.draws).sort(axis=2)
             shares = np.where(self.whole[block.rows, None, None], np.round(places), places) - below
             low, high = drawn[..., below], drawn[..., above]
@@ -172,7 +172,7 @@ class Forecast:
 
     def reduced(
         self,
-        reduce: Callable[[Block], np.ndarray],
+        reduce: Callable[[Paths], np.ndarray],
         width: int,
         rows: np.ndarray | None = None,
         joint: bool = False,
@@ -211,10 +211,23 @@ def forecast(
     """
     if not isinstance(fit, Fit):
         raise InputError("forecast takes the result of jts.fit.")
-    count = draws_for(horizon, draws, fit.hierarchy)
     with devices.using(*fit.running(device, precision)):
         require_digits(fit.series)
         fit = dataclasses.replace(fit, runtime=devices.chosen())
+    lookup = lookup_of(fit, future)
+    result = planned(fit, horizon, key, draws, lookup)
+    if lookup and fit.engine:
+        rows, own = fit.series.rows, fit.engine.rows
+        stopped = rows.lasts < rows.lasts[rows.lengths > 0].max()
+        lookup.require_future(own, result.ticks[own], stopped[own])
+    return result
+
+
+def planned(
+    fit: Fit, horizon: int, key: PRNGKeyArray | None, draws: int | None, lookup: Lookup | None
+) -> Forecast:
+    """A forecast in which any regressor that lacks a value keeps its last."""
+    count = draws_for(horizon, draws, fit.hierarchy)
     if draws is None and count < DRAWS:
         log.info("So large a hierarchy gets %d draws.", count)
     if doubtful := np.count_nonzero(fit.status == Status.UNCONVERGED):
@@ -229,8 +242,7 @@ def forecast(
     distinct, place = np.unique(lasts, return_inverse=True)
     ticks = calendar.advance(distinct[:, None], np.arange(1, horizon + 1))[place]
     blocks = coherent.blocks if fit.hierarchy else _separate_blocks
-    key = key_or_default(key)
-    request = Request(key, calendar, int(horizon), count, lookup=_lookup(fit, future, ticks))
+    request = Request(key_or_default(key), calendar, int(horizon), count, lookup=lookup)
     source = functools.partial(blocks, fit, request)
     marginals = (
         None if fit.hierarchy else functools.partial(blocks, fit, request._replace(joint=False))
@@ -240,25 +252,20 @@ def forecast(
     )
 
 
-def _lookup(fit: Fit, future: Any, ticks: np.ndarray) -> Lookup | None:
-    """It refuses a future that lacks some value."""
-    inputs, rows = fit.recipe and fit.recipe.inputs, fit.series.rows
-    if future is not None and future is not HELD and not (inputs and inputs.regressors):
+def lookup_of(fit: Fit, future: Any = None) -> Lookup | None:
+    inputs = fit.recipe and fit.recipe.inputs
+    if future is not None and not (inputs and inputs.regressors):
         raise InputError("--future holds values of regressors, and this fit has none.")
     if not (fit.engine and fit.recipe and inputs):
         return None
-    inputs = inputs.extended(fit.recipe.series, None if future is HELD else future, quiet=True)
-    lookup = inputs.lookup(fit.series.labels, fit.series.calendar, fit.hierarchy)
-    stopped = rows.lasts < rows.lasts[rows.lengths > 0].max()
-    if future is not HELD:
-        lookup.require_future(fit.engine.rows, ticks[fit.engine.rows], stopped[fit.engine.rows])
-    return lookup
+    inputs = inputs.extended(fit.recipe.series, future, quiet=True)
+    return inputs.lookup(fit.series.labels, fit.series.calendar, fit.hierarchy)
 
 
-def _separate_blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator[Block]:
+def _separate_blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator[Paths]:
     drawn = np.isin(fit.status, INFERRED)
     for row in np.flatnonzero(wanted & ~drawn):
-        yield Block(
+        yield Paths(
             np.array([row]), 0, np.full((1, request.horizon, request.draws), fit.constants[row])
         )
     if fit.engine:
@@ -266,7 +273,7 @@ def _separate_blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator
             paths = np.maximum(paths, fit.floors[rows, None, None])
             if (whole := fit.whole[rows]).any():
                 np.rint(paths, out=paths, where=bool(whole.all()) or whole[:, None, None])
-            yield Block(rows, 0, paths)
+            yield Paths(rows, 0, paths)
 
 
 def draws_for(horizon: int, draws: int | None, hierarchy: Hierarchy | None = None) -> int:

@@ -18,16 +18,16 @@ from jts.inference.pooling import VOTERS
 from jts.kernels.batching import take
 from jts.series import layout
 from jts.series.timeseries import TimeSeries
-from jts.verbs.engines import counted
-from jts.verbs.engines.base import Sentence, hashes
+from jts.verbs.engines.base import Sentence
 from jts.verbs.engines.hosted import Exchanging, Hosting, gathered
+from jts.verbs.engines.placement import hashes
 from jts.verbs.fitting import How, Outcome
-from jts.verbs.recipe import Recipe, calendar_seasons
-from jts.verbs.status import INFERRED, Status, assess
+from jts.verbs.recipe import Fitter, Recipe, calendar_seasons
+from jts.verbs.status import Status
 
 
-def together(recipe: Recipe, nesting: Any) -> Recipe:
-    """This host's part of the recipe. With a hierarchy, it holds all hosts' leaves."""
+def together(recipe: Recipe, nesting: Any) -> tuple[Recipe, Fitter]:
+    """This host's part of the recipe, which in a hierarchy has all leaves; and how it is fitted."""
     if recipe.inputs or recipe.how.shared or not isinstance(nesting, str | None):
         raise InputError(
             "Several hosts take no regressors, holidays or shared blocks, and a hierarchy only as"
@@ -50,46 +50,39 @@ def together(recipe: Recipe, nesting: Any) -> Recipe:
     if nesting:
         series = TimeSeries.stack(_parts(series, np.arange(len(series.names))))
         series = series.take(series.keys.sort_values(list(series.labels.columns)).index)
-    kind = _Divided if nesting else _Visited
-    return dataclasses.replace(recipe, series=series, how=kind(**vars(how)))
+    return dataclasses.replace(recipe, series=series, how=how), _divided if nesting else _visited
 
 
-class _Visited(How):
-    """Fits this host's series, with the other hosts' voters as guests."""
-
-    def fit(self, series: TimeSeries, pools: Any = 0, *_: Any) -> Outcome:
-        own = _standing(self, series, pools)
-        every = [np.concatenate(p) for p in zip(*gathered(*own[:, _leading(own)]), strict=True)]
-        voters = np.flatnonzero(np.isin(own[0], every[0][_leading(np.array(every))]))
-        parts = _parts(series, voters)
-        parts.pop(jax.process_index())
-        joined, size = TimeSeries.stack([series, *parts]), len(series.names)
-        found = super().fit(joined)
-        engine = found.engine and Hosting(found.engine, size, joined.values.shape)
-        return Outcome._make([*take(found[:-1], slice(size)), engine])
+def _visited(how: How, series: TimeSeries, pools: Any, *_: Any) -> Outcome:
+    """Fit this host's series, with the other hosts' voters as guests."""
+    own = _standing(how, series, pools)
+    every = [np.concatenate(p) for p in zip(*gathered(*own[:, _leading(own)]), strict=True)]
+    voters = np.flatnonzero(np.isin(own[0], every[0][_leading(np.array(every))]))
+    parts = _parts(series, voters)
+    parts.pop(jax.process_index())
+    joined, size = TimeSeries.stack([series, *parts]), len(series.names)
+    found = how.fit(joined)
+    engine = found.engine and Hosting(found.engine, size, joined.values.shape)
+    return Outcome._make([*take(found[:-1], slice(size)), engine])
 
 
-class _Divided(How):
-    """Fits this host's share of series that all hosts have, with the voters."""
-
-    def fit(self, series: TimeSeries, pools: Any = 0, *_: Any) -> Outcome:
-        standing = _standing(self, series, pools)
-        mine = standing[0] % jax.process_count() == jax.process_index()
-        found = super().fit(series, np.where(mine | _leading(standing), pools, -1))
-        status = found.status.copy()
-        for rows, words in gathered(np.flatnonzero(mine), status[mine].astype(str)):
-            status[rows] = np.array([Status(word) for word in words], object)
-        engine = found.engine and Exchanging.of(found.engine, mine, series.values.shape)
-        return found._replace(status=status, engine=engine)
+def _divided(how: How, series: TimeSeries, pools: Any, *_: Any) -> Outcome:
+    """Fit this host's share of series that all hosts have, with the voters."""
+    standing = _standing(how, series, pools)
+    mine = standing[0] % jax.process_count() == jax.process_index()
+    found = how.fit(series, np.where(mine | _leading(standing), pools, -1))
+    status = found.status.copy()
+    for rows, words in gathered(np.flatnonzero(mine), status[mine].astype(str)):
+        status[rows] = np.array([Status(word) for word in words], object)
+    engine = found.engine and Exchanging.of(found.engine, mine, series.values.shape)
+    return found._replace(status=status, engine=engine)
 
 
 def _standing(how: How, series: TimeSeries, pools: Any) -> np.ndarray:
     """Each series' hash; the class that it votes in, or −1; and its length."""
-    values = series.rows.values
-    wanted = np.isin(assess(values, Sentence(how.model).density.space), INFERRED) & (pools >= 0)
-    small = counted.are_small(values, wanted & how.are_whole(values), wanted, how.seasons or ())
-    short = np.count_nonzero(~np.isnan(values), axis=1) <= SHORT
-    classes = np.where(wanted, 3 * pools + np.where(short, 2, small), -1)
+    routes = how.routes(series.rows.values, pools, Sentence(how.model))
+    short = np.count_nonzero(~np.isnan(series.rows.values), axis=1) <= SHORT
+    classes = np.where(routes.wanted, 3 * pools + np.where(short, 2, routes.small), -1)
     return np.array([hashes(series.labels), classes, series.rows.lengths])
 
 

@@ -19,7 +19,7 @@ from jts.series import alignment, layout, merging
 from jts.series.calendar import DAY, Calendar
 from jts.series.holidays import Holidays
 from jts.series.labels import Labels
-from jts.series.table import Table
+from jts.series.parsing.table import Table
 from jts.series.timeseries import TimeSeries
 
 MOST_REGRESSORS, COLLINEAR = 50, 0.999
@@ -27,8 +27,6 @@ MOST_REGRESSORS, COLLINEAR = 50, 0.999
 MOST_LEFT_OUT = 0.2
 # With steps shorter than a day, an effect may build up over about so many hours.
 DELAYS, MOST_DELAYED = (3, 12, 48), 8
-# As a forecast's `future`: any regressor that lacks a value keeps its last.
-HELD = object()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -129,7 +127,9 @@ class Lookup:
         def read(number: int, values: np.ndarray) -> np.ndarray:
             known = self.tables[number][1]
             places = np.maximum(known.searchsorted(ticks, "right") - 1, 0)
-            found = (_held(values) if hold else values)[sources[:, [number + 1]], places]
+            found = values[sources[:, [number + 1]], places]
+            if hold and np.isnan(found).any():
+                found = _held(values)[sources[:, [number + 1]], places]
             return np.where(hold | (known[places] == ticks), found, np.nan)[..., None]
 
         parts = [read(number, table[0]) for number, table in enumerate(self.tables)]
@@ -210,10 +210,9 @@ def read(
         if not all(isinstance(each, TimeSeries) for each in found):
             raise InputError("Give regressors as a table, or as a TimeSeries for each.")
     else:
-        table, labels = Table.of(given), series.labels
-        others = [
-            n for n in table.frame.columns if n not in (*labels.columns, labels.time, labels.value)
-        ]
+        own = *series.labels.columns, series.labels.time, series.labels.value
+        table = Table.of(given).spelled_as([*own, *(names or ())])
+        others = [name for name in table.frame.columns if name not in own]
         found = [
             merging.regressor(series, table, options or {}, n)
             for n in others

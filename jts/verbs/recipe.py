@@ -2,6 +2,8 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +19,13 @@ from jts.series.timeseries import TimeSeries
 from jts.verbs.engines import counted
 from jts.verbs.engines.base import Engine
 from jts.verbs.fitting import How, Outcome
-from jts.verbs.inputs import Inputs
+from jts.verbs.inputs import Inputs, Lookup
 from jts.verbs.status import FORECASTABLE, LARGEST, NOTES, Status
 
 # A season of the calendar is modelled once the longest series covers it this many times.
 FEWEST_CYCLES = 1.5
+# `How.fit`, or what several hosts do in its place.
+Fitter = Callable[[How, TimeSeries, Any, Lookup | None, Engine | None], Outcome]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,18 +48,20 @@ class Recipe:
             hierarchy = Hierarchy.from_keys(self.series, hierarchy.nesting)
         return dataclasses.replace(self, how=how, hierarchy=hierarchy)
 
-    def follow(self, earlier: Engine | None = None) -> tuple[TimeSeries, Outcome]:
+    def follow(self, earlier: Engine | None, fit: Fitter) -> tuple[TimeSeries, Outcome]:
         """The series that are forecast, and how they fared."""
         if self.hierarchy:
-            return self._nodes(self.hierarchy, earlier)
+            return self._nodes(self.hierarchy, earlier, fit)
         series = self.series
         if self.how.shared:
             values, ticks, _ = aggregation.on_one_grid(series)
             series = TimeSeries.of(layout.aligned(values, ticks), series.labels, series.calendar)
         lookup = self.inputs.lookup(series.labels, series.calendar, None) if self.inputs else None
-        return series, self.how.fit(series, 0, lookup, earlier)
+        return series, fit(self.how, series, 0, lookup, earlier)
 
-    def _nodes(self, hierarchy: Hierarchy, earlier: Engine | None) -> tuple[TimeSeries, Outcome]:
+    def _nodes(
+        self, hierarchy: Hierarchy, earlier: Engine | None, fit: Fitter
+    ) -> tuple[TimeSeries, Outcome]:
         how, series = self.how, self.series
         methods.require_method(self.reconcile or "", hierarchy)
         methods.require_plain(hierarchy, "A fit")
@@ -82,9 +88,8 @@ class Recipe:
             parents = histories.of_parents(sums, leaves, _with_gaps_filled(how, leaves, labels))
             taught = aggregation.aggregate(sums, leaves, labels, parents)
         lookup = self.inputs.lookup(labels, nodes.calendar, hierarchy) if self.inputs else None
-        fitted = how.fit(
-            taught, np.where((twins != np.arange(size)) | over, -1, pools), lookup, earlier
-        )
+        needless = (twins != np.arange(size)) | over
+        fitted = fit(how, taught, np.where(needless, -1, pools), lookup, earlier)
         status = np.where(over, np.array(Status.ENDED, object), fitted.status[twins])
         status[(pools[twins] < 0) & ~over] = Status.EMPTY
         if len(lost := np.flatnonzero(np.isin(status, [Status.UNSUITED, Status.FAILED])[-count:])):
@@ -114,8 +119,7 @@ def _with_gaps_filled(how: How, leaves: aggregation.Leaves, labels: Labels) -> n
             how = dataclasses.replace(how, method=rough)
         rows = layout.aligned(leaves.values[gappy], leaves.ticks)
         series = TimeSeries.of(rows, labels.take(gappy - len(terms)), leaves.calendar)
-        # As a plain `How`, since each of several hosts needs them all.
-        guesses = How(**vars(how)).fit(series).predictions(len(leaves.ticks))
+        guesses = how.fit(series).predictions(len(leaves.ticks))
         terms[gappy] = np.where(np.isnan(terms[gappy]), guesses, terms[gappy])
     return terms
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from jts.choices import Reconciliation
 from jts.errors import InputError
 from jts.hierarchy import arrays, formula, histories
-from jts.hierarchy.methods import Method
 from jts.hierarchy.nodes import Hierarchy
 from jts.reporting import log
 from jts.series import alignment, layout
 from jts.series.labels import Labels
-from jts.series.table import Options
+from jts.series.parsing.table import Options
 from jts.series.timeseries import TimeSeries
 from jts.verbs.tables import checked_levels, quantile_names, timed
 
@@ -51,7 +51,7 @@ def reconcile(
     *,
     errors: Any = None,
     residuals: Any = None,
-    method: Method | None = None,
+    method: Reconciliation | None = None,
     shares: Any = None,
     non_negative: bool = False,
     **options: Unpack[Options],

@@ -17,14 +17,14 @@ from jts.blocks.unrolling import Unrolling
 from jts.errors import InputError, require_count
 from jts.inference.candidates import OVERALL_SCALE
 from jts.inference.density import Data, Density, over_draws
-from jts.inference.paths import Scaling
+from jts.inference.scaling import Scaling
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, key_or_default, seed_of
 from jts.series import layout
 from jts.series.labels import Labels
 from jts.series.timeseries import TimeSeries
 from jts.verbs import status
-from jts.verbs.engines.base import Placement
+from jts.verbs.engines.placement import Placement
 
 MOST_STEPS, MOST_DRAWS, MOST_VALUES = 10**6, 10**6, 2**26
 # A simulation undoes its transform exactly, as far as floating point goes.

@@ -12,7 +12,7 @@ from jts.series import alignment
 from jts.series.calendar import Calendar, Step
 
 
-class Block(NamedTuple):
+class Paths(NamedTuple):
     """Some series over a run of steps. Each series' blocks come in order of time."""
 
     rows: Int[np.ndarray, " rows"]
@@ -25,7 +25,7 @@ class Block(NamedTuple):
 
 
 # Given a mask of series, it yields blocks that cover exactly those.
-Source = Callable[[np.ndarray], Iterator[Block]]
+Source = Callable[[np.ndarray], Iterator[Paths]]
 
 
 def over_series(
@@ -34,11 +34,11 @@ def over_series(
     """One series: the sum of those where the mask `members` is true."""
     add = np.nansum if skip_empty else np.sum
 
-    def blocks(_: np.ndarray) -> Iterator[Block]:
+    def blocks(_: np.ndarray) -> Iterator[Paths]:
         total = np.zeros((1, horizon, count))
         for block in source(members):
             total[0, block.steps] += add(block.draws, axis=0)
-        yield Block(np.zeros(1, int), 0, total)
+        yield Paths(np.zeros(1, int), 0, total)
 
     return blocks
 
@@ -46,7 +46,7 @@ def over_series(
 def over_time(source: Source, bounds: Int[np.ndarray, " periods+1"]) -> Source:
     """Each series summed over the steps from one bound up to the next."""
 
-    def blocks(wanted: np.ndarray) -> Iterator[Block]:
+    def blocks(wanted: np.ndarray) -> Iterator[Paths]:
         unfinished: dict[int, np.ndarray] = {}
         for block in source(wanted):
             start, stop, name = block.start, block.steps.stop, int(block.rows[0])
@@ -57,7 +57,7 @@ def over_time(source: Source, bounds: Int[np.ndarray, " periods+1"]) -> Source:
                 if start + last > stop:
                     unfinished[name] = total
                 else:
-                    yield Block(block.rows, int(period), total)
+                    yield Paths(block.rows, int(period), total)
 
     return blocks
 

@@ -3,12 +3,12 @@
 import dataclasses
 from typing import Any, Unpack
 
+from jts.choices import Device, Precision
 from jts.errors import InputError
 from jts.hierarchy.aggregation import Ended
 from jts.kernels import devices
-from jts.kernels.devices import Device, Precision
 from jts.series import merging
-from jts.series.table import Options, Table
+from jts.series.parsing.table import Options, Table
 from jts.series.timeseries import TimeSeries
 from jts.verbs.fit import Fit, cooked
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import jts
-from jts.edges import commands, writing
+from jts.edges import outputs, writing
 
 KEYS = ["=1+1", "'=x", "-5", "[red]a$b$", "<b>@x", "\x1b[31m", "007"]
 
@@ -64,7 +64,7 @@ def test_users_text_stays_text_in_every_output(run, sales, tmp_path):
 
 def test_a_terminal_gets_a_short_table_and_no_control_characters(monkeypatch, capsys):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    commands.show(pd.DataFrame({"shop": KEYS * 10, "mean": 1234.5678}))
+    outputs.deliver(pd.DataFrame({"shop": KEYS * 10, "mean": 1234.5678}), {})
     shown = capsys.readouterr().out
     assert "\x1b" not in shown
     assert "[red]a$b$ 1,234.57" in shown

@@ -15,7 +15,7 @@ from jts import blocks as b
 from jts.blocks import binding
 from jts.blocks.base import Units
 from jts.blocks.priors import quantiles
-from jts.inference import bank, refinement
+from jts.inference import refinement
 from jts.inference.candidates import Space
 from jts.kernels.lattice import lattice
 from jts.kernels.precision import eagerly

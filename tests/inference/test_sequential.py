@@ -141,10 +141,8 @@ def test_bad_input_is_named(quick):
 def test_the_density_estimate_equals_scipys():
     values = np.random.default_rng(0).lognormal(2, 0.5, 500)
     density, logs = jts.likelihoods.Density(values), np.log(values)
-    reference, x = (
-        stats.gaussian_kde(logs, density.bandwidth / logs.std(ddof=1)),
-        np.array([3.0, 8, 20]),
-    )
+    reference = stats.gaussian_kde(logs, density.bandwidth / logs.std(ddof=1))
+    x = np.array([3.0, 8, 20])
     np.testing.assert_allclose(density.pdf(x), reference(np.log(x)) / x, rtol=0.005)
     np.testing.assert_allclose(density.ppf(density.cdf(x)), x, rtol=1e-4)
 

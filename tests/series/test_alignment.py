@@ -120,10 +120,8 @@ def test_resampling_equals_pandas(rule, days, aggregate):
                 wide=True
             )
             pd.testing.assert_frame_equal(found, frame, check_freq=False, check_names=False)
-        start, end = (
-            expected.apply(pd.Series.first_valid_index).max(),
-            expected.apply(pd.Series.last_valid_index).min(),
-        )
+        start = expected.apply(pd.Series.first_valid_index).max()
+        end = expected.apply(pd.Series.last_valid_index).min()
         trimmed = series.align(step=rule, aggregate=aggregate, fill="linear").to_frame(wide=True)
         pd.testing.assert_frame_equal(
             trimmed, filled["linear"][start:end], check_freq=False, check_names=False

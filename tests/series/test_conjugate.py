@@ -74,12 +74,10 @@ def test_gaussian_families_agree_with_monte_carlo(name):
     elif name == "wishart":
         weights, precision, dof, scale = prior.mean[None], [[2.0]], prior.dof, prior.scale
     else:
-        weights, precision, dof, scale = (
-            prior.weights.reshape(2, -1),
-            PRECISION,
-            prior.dof,
-            np.atleast_2d(prior.scale),
-        )
+        weights = prior.weights.reshape(2, -1)
+        precision = PRECISION
+        dof = prior.dof
+        scale = np.atleast_2d(prior.scale)
     design, y = np.ones((5, 1)) if at is None else at, x.reshape(5, -1)
     p, d = np.shape(weights)
     noise = stats.invwishart(dof, scale).rvs(count, rng).reshape(count, d, d)

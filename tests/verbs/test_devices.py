@@ -16,9 +16,10 @@ from jts.kernels import devices
 pytestmark = pytest.mark.usefixtures("released")
 # So few voters that each host has series which the other never sees.
 HOST = """
-from jts.inference import bank, pooling
-pooling.VOTERS = bank.VOTERS = 24
-bank.SCOUTS = 8
+from jts.inference import pooling
+from jts.inference.bank import weighing
+pooling.VOTERS = weighing.VOTERS = 24
+weighing.SCOUTS = 8
 from jts.edges.cli import main
 main()
 """

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.infer.hmc import hmc
 
-from jts.inference import chains
+from jts.inference.samplers import chains
 from jts.inference.settings import NUTS, Metropolis
 
 LogLikelihood = Callable[[Float[Array, " d"]], Float[Array, ""]]

@@ -38,10 +38,8 @@ class Places(NamedTuple):
         families, shares = np.full((2, size, len(owners) + density.starts), -1)
         for place, owner in enumerate(owners):
             if owner.around is not None:
-                shares[:, place], families[:, place] = (
-                    claim(groups(())),
-                    claim(groups(owner.around)),
-                )
+                shares[:, place] = claim(groups(()))
+                families[:, place] = claim(groups(owner.around))
         own = [claim(groups(owner.by)) for owner in owners]
         named = used
         own += [claim(groups(by)) for by in density.needs.start_owners]

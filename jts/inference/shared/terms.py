@@ -219,10 +219,8 @@ class Dynamic(Term):
         data = data._replace(clock=data.clock[self.mean.shape[1] - 1 :])
         parts = []
         for group in groups:
-            scores, rng = (
-                np.zeros((count, len(density.names))),
-                np.random.default_rng([*seed, group]),
-            )
+            scores = np.zeros((count, len(density.names)))
+            rng = np.random.default_rng([*seed, group])
             for belief in self.beliefs:
                 scores[:, belief.place] = drawn(belief, belief.owners[group], seed, count)
             end = jax.tree.map(lambda leaf: leaf.astype(float), take(self.end, group))

@@ -11,15 +11,17 @@ from jaxtyping import PRNGKeyArray
 from scipy.special import ndtri
 
 from jts.blocks.effects import Effect
-from jts.inference import bank, coefficients, filtering, paths
-from jts.inference.bank import Posterior
+from jts.inference.bank import coefficients, filtering, paths, weighing
+from jts.inference.bank.coefficients import Beliefs
+from jts.inference.bank.weighing import Posterior
 from jts.inference.candidates import OVERALL_SCALE, Candidates, Space
-from jts.inference.coefficients import Beliefs
 from jts.inference.density import Data
+from jts.inference.scaling import Scaling
 from jts.inference.settings import Bank
 from jts.kernels.batching import take
 from jts.verbs import description
-from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Placement, Request, Sentence
+from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Request, Sentence
+from jts.verbs.engines.placement import Placement
 
 FEW_CANDIDATES = 5
 # Each kept candidate stands for this many draws, which differ in their overall scale.
@@ -63,7 +65,7 @@ class Banked(Engine):
     @functools.cached_property
     def posterior(self) -> Posterior:
         """With candidates of equal weight."""
-        return bank.evened(self.weighted)
+        return weighing.evened(self.weighted)
 
     @property
     def rows(self) -> np.ndarray:
@@ -89,10 +91,8 @@ class Banked(Engine):
         return self.placement.loadings(self.weighted.states.innovations)
 
     def describe(self) -> pd.DataFrame:
-        kept, counts = (
-            self.posterior.choice.candidates,
-            np.bincount(self.changed.outliers[0], None, len(self.rows)),
-        )
+        kept = self.posterior.choice.candidates
+        counts = np.bincount(self.changed.outliers[0], None, len(self.rows))
         notes = zip(self._collapsed, counts, strict=True)
         columns = {
             "transform": [description.TRANSFORMS[self.space.transforms[k]] for k in self._kinds],
@@ -152,7 +152,7 @@ class Banked(Engine):
         """Under the transform that has most of each series' weight."""
         place, posterior = self.placement, self.posterior
         data = functools.cache(lambda kind: Data.of(place.panel, kind))
-        scaling = paths.Scaling.of(place.panel, self._kinds[:, None])
+        scaling = Scaling.of(place.panel, self._kinds[:, None])
         overall = self.space.parameters(posterior.points).get(OVERALL_SCALE)
         for member in np.flatnonzero(wanted[self.rows]):
             kind, rng = self._kinds[member], np.random.default_rng(place.streams[member])
@@ -178,7 +178,7 @@ class Banked(Engine):
     def _past(self) -> np.ndarray:
         """Each value's prediction, and its error in the predictive distribution's sd."""
         panel, posterior = self.placement.panel, self.posterior
-        scaling, raw = paths.Scaling.of(panel, posterior.choice.transforms), panel.values.copy()
+        scaling, raw = Scaling.of(panel, posterior.choice.transforms), panel.values.copy()
         raw[self.changed[:2]] += self.changed.values - self.changed.plain
         totals, scored = np.zeros((2, *raw.shape)), panel.scored(slice(None), raw.shape[1])
         for where, z, scales in filtering.predictions(

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from jts.blocks.effects import Effect
-from jts.inference import appending, bank, pooling, refinement, screening
-from jts.inference.bank import Posterior
+from jts.inference import pooling, refinement, screening
+from jts.inference.bank import appending, weighing
+from jts.inference.bank.weighing import Posterior
 from jts.inference.candidates import OVERALL_SCALE, Candidates
 from jts.inference.panel import SHORT, Columns, Panel
 from jts.inference.settings import Bank
 from jts.verbs.engines.banked import Banked, Changed
-from jts.verbs.engines.base import Placement, Sentence
+from jts.verbs.engines.base import Sentence
+from jts.verbs.engines.placement import Placement
 
 # A series is weighed anew once it has grown by this factor, or its kept candidates are worth less
 # than this share of their number, or a new value lies this many sd from its prediction.
@@ -38,7 +40,7 @@ class Banking:
         (panel, plain), space = self._screened(raw.panel), self.sentence.density.space
         lows, highs = panel.scale_ranges if OVERALL_SCALE in space.priors else (panel.units,) * 2
         bounds = float(lows[panel.allowed].min()), float(highs[panel.allowed].max())
-        posterior, candidates = bank.infer(
+        posterior, candidates = weighing.infer(
             space.scaled(*bounds),
             panel,
             self.settings,
@@ -52,10 +54,8 @@ class Banking:
         if old is None or (old.sentence, old.settings) != (self.sentence, self.settings):
             return self.fitted(raw)
         sources, same = raw.matched(old.placement, old.changed[:3])
-        before, starts = (
-            appending.of_rows(old.weighted, sources),
-            old.placement.panel.lengths[sources],
-        )
+        before = appending.of_rows(old.weighted, sources)
+        starts = old.placement.panel.lengths[sources]
         grown, screens = raw.panel.lengths > starts, self.periods is not None
         stale = ~same | grown & self._outgrown(raw.panel, old, sources, before)
         if self._needs_all(old, stale):
@@ -76,7 +76,7 @@ class Banking:
         if len(rows := np.flatnonzero(stale)):
             own, plain[rows] = self._screened(raw.panel.take(rows))
             earlier = old.weighted, old.candidates
-            fresh, _ = bank.infer(
+            fresh, _ = weighing.infer(
                 old.space, own, self.settings, pools[rows], earlier, self._bridged(own)
             )
             after, values = appending.with_rows(after, rows, fresh), panel.values.copy()

@@ -18,7 +18,8 @@ from jts.inference.settings import Bank
 from jts.kernels import devices
 from jts.kernels.batching import batches, concatenate, power_of_two, take
 from jts.reporting import track
-from jts.verbs.engines.base import Batch, Components, Engine, Placement, Request
+from jts.verbs.engines.base import Batch, Components, Engine, Request
+from jts.verbs.engines.placement import Placement
 from jts.verbs.engines.seasonal import Seasons
 
 # Counts are small if a tenth of the latest this many are no larger than this.
@@ -105,21 +106,11 @@ class Counted(Engine):
         if (rows := (y > 2 * screening.COUNT_TIMES).any(axis=1)).any():  # none less is an outlier
             y[rows] = np.take_along_axis(_usual(panel.values[rows]), steps[rows], axis=1)
         exposure = seasons.at(placement.rows, placement.firsts + starts, steps.shape[1])
-        end, means, variances = swept(states, models, sizes, y, exposure, 0 * added, added)
-        errors = np.hstack(
-            [old.innovations[sources], np.nan_to_num((y - means) / np.sqrt(variances))]
-        )
+        end, *predicted = swept(states, models, sizes, y, exposure, 0 * added, added)
+        errors = np.hstack([old.innovations[sources], _errors(y, *predicted)])
         latest = dependence.latest(errors, old.innovations.shape[1] + added)
-        return Counted(
-            placement,
-            seasons,
-            sizes,
-            models,
-            end.state,
-            old.effective_sizes[sources],
-            latest,
-            old.weighed[sources],
-        )
+        worth, weighed = old.effective_sizes[sources], old.weighed[sources]
+        return Counted(placement, seasons, sizes, models, end.state, worth, latest, weighed)
 
     @staticmethod
     def fit(placement: Placement, seasons: Seasons, settings: Bank, pools: np.ndarray) -> "Counted":
@@ -129,8 +120,8 @@ class Counted(Engine):
         stock = counts.candidates(np.median(panel.ends[: pooling.VOTERS]))
         every = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (size, len(leaf))), stock)
         starts = np.maximum(panel.ends - RECENT, 0)
-        inputs = y, exposure
-        scored = swept(counts.first_state(sizes), every, sizes, *inputs, starts, panel.ends)[0]
+        first = counts.first_state(sizes)
+        scored = swept(first, every, sizes, y, exposure, starts, panel.ends)[0]
         seen = np.minimum(panel.counts, RECENT)[:, None]
         alone = pooling.normalised(scored.log_likelihood / (1 + seen / TRUST))
         weights, prior = np.empty_like(alone), np.full(counts.CANDIDATES, 1 / counts.CANDIDATES)
@@ -140,21 +131,10 @@ class Counted(Engine):
                 alone[rows], prior, settings.pooling, own[rows], votes
             )
         models = take(stock, pooling.resampled(weights, counts.KEPT))
-        end, means, variances = swept(
-            counts.first_state(sizes), models, sizes, *inputs, 0 * starts, panel.lengths
-        )
-        errors = np.nan_to_num((y - means) / np.sqrt(variances))
-        latest = dependence.latest(errors, panel.lengths)
-        return Counted(
-            placement,
-            seasons,
-            sizes,
-            models,
-            end.state,
-            refinement.effective_sizes(alone),
-            latest,
-            panel.counts,
-        )
+        end, *predicted = swept(first, models, sizes, y, exposure, 0 * starts, panel.lengths)
+        latest = dependence.latest(_errors(y, *predicted), panel.lengths)
+        worth = refinement.effective_sizes(alone)
+        return Counted(placement, seasons, sizes, models, end.state, worth, latest, panel.counts)
 
     @property
     def rows(self) -> np.ndarray:
@@ -231,9 +211,8 @@ class Counted(Engine):
         place, panel = self.placement, self.placement.panel
         exposure = self.seasons.at(self.rows, place.firsts, panel.values.shape[1])
         model = counts.first_state(self.sizes), self.models, self.sizes
-        return *swept(*model, _usual(panel.values), exposure, 0 * panel.lengths, panel.lengths)[
-            1:
-        ], exposure
+        found = swept(*model, _usual(panel.values), exposure, 0 * panel.lengths, panel.lengths)
+        return *found[1:], exposure
 
 
 def swept(
@@ -256,19 +235,20 @@ def swept(
         now, outputs = counts.Progress(first, zeros), np.ones((2, len(rows), y.shape[1]))
         for begin in range(starts[rows].min(), stops[rows].max(), STEPS_AT_ONCE):
             steps = begin + np.arange(STEPS_AT_ONCE)
-            since, cells = (
-                steps - starts[rows, None],
-                (rows[:, None], np.minimum(steps, y.shape[1] - 1)),
-            )
+            since = steps - starts[rows, None]
+            cells = (rows[:, None], np.minimum(steps, y.shape[1] - 1))
             live = (since >= 0) & (steps < stops[rows, None])
             data = _single((np.where(live, y[cells], np.nan), exposure[cells]))
             now, found = counts.sweep(now, model, own, *data, live)
-            outputs[..., begin : steps[-1] + 1] = np.swapaxes(np.asarray(found), 0, 1)[
-                ..., : y.shape[1] - begin
-            ]
+            found = np.asarray(found).swapaxes(0, 1)
+            outputs[..., begin : steps[-1] + 1] = found[..., : y.shape[1] - begin]
         now = jax.tree.map(lambda leaf: np.asarray(leaf, float), now)
         parts.append(take((now, outputs[0], outputs[1]), slice(real)))
     return concatenate(parts)
+
+
+def _errors(y: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return np.nan_to_num((y - means) / np.sqrt(variances))
 
 
 def _usual(values: np.ndarray) -> np.ndarray:

@@ -73,10 +73,8 @@ class Mixed(Engine):
         several = np.count_nonzero(self.shares, axis=1) > 1
         for part, shares in zip(self.parts, self.shares.T, strict=True):
             yield from part.sample(request, wanted & ~several & (shares > 0))
-        rows, size = (
-            np.flatnonzero(wanted & several),
-            max(HELD // (request.horizon * request.draws), 1),
-        )
+        rows = np.flatnonzero(wanted & several)
+        size = max(HELD // (request.horizon * request.draws), 1)
         # A path is drawn from one model throughout.
         turns = (
             np.random.default_rng(request.seed).permutation(request.draws) + 0.5

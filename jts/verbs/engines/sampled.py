@@ -15,11 +15,12 @@ from jts.blocks.base import Block
 from jts.inference import dependence, diagnostics, sampling
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.methods import Method, name_of
-from jts.inference.paths import Scaling
+from jts.inference.scaling import Scaling
 from jts.kernels.batching import take
 from jts.reporting import track
 from jts.verbs import description
-from jts.verbs.engines.base import Batch, Drawn, Engine, Placement, Request
+from jts.verbs.engines.base import Batch, Drawn, Engine, Request
+from jts.verbs.engines.placement import Placement
 
 # One-step predictions are the mean over this many draws.
 PREDICTORS = 32
@@ -53,7 +54,7 @@ class Sampled(Engine):
     def report(self) -> pd.DataFrame:
         columns = diagnostics.of(self.found, self._named()) | {
             "method": name_of(self.method),
-            "log_evidence": self.found.log_evidence + self.placement.panel.log_jacobians()[:, 0],
+            "log_evidence": self.found.log_evidence + self.placement.panel.log_jacobian,
             "log_evidence_error": self.found.log_evidence_error,
             "failed": ~self.possible,
         }

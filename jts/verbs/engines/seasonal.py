@@ -45,10 +45,8 @@ class Seasons:
         start = int(rows.ticks[rows.lengths > 0, 0].min())
         offsets = np.where(rows.lengths > 0, calendar.steps_between(start, rows.ticks[:, 0]), 0)
         sizes = np.count_nonzero(~np.isnan(rows.values), axis=1)
-        found, width = (
-            Seasons(calendar, start, offsets, counted, int(sizes.sum())),
-            rows.values.shape[1],
-        )
+        found = Seasons(calendar, start, offsets, counted, int(sizes.sum()))
+        width = rows.values.shape[1]
         chunks = np.array_split(
             np.arange(len(sizes)), min(-(-rows.values.size // borrowing.AT_ONCE), len(sizes))
         )

@@ -19,7 +19,7 @@ from jts.inference.candidates import Space
 from jts.inference.density import Data, Density
 from jts.inference.methods import Method
 from jts.inference.panel import Panel
-from jts.inference.paths import Scaling
+from jts.inference.scaling import Scaling
 from jts.inference.settings import Conjugate
 from jts.inference.shared import sweeps, terms
 from jts.inference.shared.groups import Groups
@@ -28,7 +28,8 @@ from jts.kernels.batching import take
 from jts.kernels.precision import seed_of
 from jts.reporting import track
 from jts.verbs import description
-from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Placement, Request, named
+from jts.verbs.engines.base import Batch, Components, Drawn, Engine, Request, named
+from jts.verbs.engines.placement import Placement
 from jts.verbs.engines.sampled import Sampled
 
 # Numbers in the paths of one batch of series, and in those of a shared term that are kept for all.
@@ -143,10 +144,8 @@ class Swept(Engine):
             scores = self._scores(self.state.beliefs, member, [], PARAMETER_DRAWS)
             for term in self.state.terms:
                 scores += self._scores(term.beliefs, term.members[member], [], PARAMETER_DRAWS)
-            sigmas, scaling = (
-                np.full((1, PARAMETER_DRAWS), self.common.step),
-                take(self._scaling, member),
-            )
+            sigmas = np.full((1, PARAMETER_DRAWS), self.common.step)
+            scaling = take(self._scaling, member)
             yield Drawn(
                 self.rows[member],
                 0,

@@ -6,7 +6,7 @@ whatever the size of the state. Paths come in mirrored pairs, which steadies mea
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.blocks import component
-from jts.inference import coefficients, dependence
-from jts.inference.bank import Posterior
+from jts.inference import dependence
+from jts.inference.bank import coefficients
+from jts.inference.bank.filtering import States
+from jts.inference.bank.weighing import Posterior
 from jts.inference.candidates import Candidates, Space
-from jts.inference.filtering import States
 from jts.inference.panel import Columns, Panel
-from jts.kernels import devices, strided, transforms
+from jts.inference.scaling import Scaling
+from jts.kernels import devices, strided
 from jts.kernels.batching import batches, concatenate, groups, power_of_two, take
 from jts.kernels.precision import seed_of
 from jts.reporting import track
@@ -36,34 +38,6 @@ class Plan(NamedTuple):
     root: Float[Array, "strides stride stride"]
     transition: Float[Array, "strides p p"]
     gains: Float[Array, "strides d stride"]
-
-
-class Scaling(NamedTuple):
-    """How each kept candidate's units turn into the data's."""
-
-    power: Float[np.ndarray, "n kept"]
-    unit: Float[np.ndarray, "n kept"]
-    origin: Float[np.ndarray, "n kept"]
-    reference: Float[np.ndarray, "n kept"]
-    knee: Float[np.ndarray, "n kept"]
-
-    @staticmethod
-    def of(panel: Panel, kinds: np.ndarray) -> "Scaling":
-        tables = (panel.units, panel.origins, panel.references, panel.knees)
-        powers = np.array(panel.powers)[kinds]
-        return Scaling(powers, *(np.take_along_axis(table, kinds, axis=1) for table in tables))
-
-    @staticmethod
-    def first(panel: Panel) -> "Scaling":
-        """One for each series, under the panel's first transform."""
-        return take(Scaling.of(panel, np.zeros((len(panel.values), 1), int)), (slice(None), 0))
-
-    def restore(self, z: Any) -> Any:
-        """Data from z, whose leading axes are those of the fields."""
-        power, unit, origin, reference, knee = (
-            field.reshape(field.shape + (1,) * (z.ndim - field.ndim)) for field in self
-        )
-        return origin + transforms.backward(power, z * unit, reference, knee)
 
 
 class Future(NamedTuple):

@@ -10,8 +10,8 @@ import numpy as np
 from jax.nn import logsumexp, softmax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jts.inference.problems import Problem, parameters_of
-from jts.inference.renewal import Method, Nested
+from jts.inference.nested.problems import Problem, parameters_of
+from jts.inference.sequential.renewal import Method, Nested
 from jts.kernels.nested.cube import at_edge, inside, resampled
 
 # Observations are scored in chunks of this many, so that a short history costs little.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from jts.series import numbers
-from jts.series.spellings import could_be_time
+from jts.series.parsing import numbers
+from jts.series.parsing.spellings import could_be_time
 
 SAMPLE = 200
 

@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jts.inference import filtering
+from jts.inference.bank import filtering
 from jts.inference.candidates import Candidates, Space
-from jts.inference.panel import Panel
+from jts.inference.panel import BORROWED_COUNT, Panel
 from jts.inference.settings import Bank
 from jts.kernels.conjugate import log_gamma_integral
 
-# A short series takes the panel's size of step as firmly as this many observations would tell it.
-BORROWED_COUNT = 4
 # Far errors are few and noisy in a short series. At this length they get half of their share.
 HALF_FORESIGHT = 60
 TINY = 1e-300
@@ -37,20 +35,22 @@ def table(
     weights = panel.recency(settings.memory, rows)
     squares, log_scales = filtering.sums(space, panel, candidates, rows, weights)
     counts = np.array([panel.counts[rows], weights.sum(axis=1)])[..., None, None]
+    jacobians = panel.log_jacobians(rows, weights > 0, weights)[:, :, None]
 
-    def log_density(which: int, memory: float) -> np.ndarray:
-        half, jacobians = counts[which] / 2, panel.log_jacobians(rows, memory)[:, None]
-        logs = jacobians - half * np.log(2 * np.pi) - log_scales[which]
+    def log_density(which: int) -> np.ndarray:
+        half = counts[which] / 2
+        logs = jacobians[which] - half * np.log(2 * np.pi) - log_scales[which]
         if space.scale_free:
             return logs + _integrated(half, squares[which], panel.borrowed_steps[rows], candidates)
         return logs - squares[which] / 2
 
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        exact, count = log_density(0, np.inf), counts[1]
+        exact, count = log_density(0), counts[1]
         precision = count / (squares[1] + TINY) if space.scale_free else 1.0
         far_minus_near = log_scales[1] - log_scales[2] + (squares[1] - squares[2]) * precision / 2
         foresight = settings.foresight * count / (count + HALF_FORESIGHT)
-        scores = log_density(1, settings.memory) + foresight * far_minus_near
+        recent = exact if np.isinf(settings.memory) else log_density(1)
+        scores = recent + foresight * far_minus_near
         scores /= 1 + count / settings.trust
     # A candidate whose variance vanished or overflowed gets no weight.
     return Table(*(np.where(np.isfinite(logs), logs, -np.inf) for logs in (exact, scores)))

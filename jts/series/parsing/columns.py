@@ -7,9 +7,9 @@ import pandas as pd
 
 from jts.errors import InputError
 from jts.reporting import listing, log
-from jts.series.cells import SAMPLE, looks_dated, share, texts
-from jts.series.spellings import MONTH_NAME, could_be_time
-from jts.series.table import Options, Table
+from jts.series.parsing.cells import SAMPLE, looks_dated, share, texts
+from jts.series.parsing.spellings import MONTH_NAME, could_be_time
+from jts.series.parsing.table import Options, Table
 
 PARTS = ("year", "date", "quarter", "month", "week", "day", "hour", "minute", "time")
 TIME_NAMES = (*PARTS, "ds", "t", "timestamp", "datetime", "period", "step", "index")

@@ -8,14 +8,15 @@ import pandas as pd
 
 from jts.errors import InputError
 from jts.reporting import listing, log
-from jts.series import columns, grid, layout, numbers, times
+from jts.series import grid, layout
 from jts.series.calendar import DAY, HOUR, Calendar, Step
-from jts.series.cells import is_text, texts
-from jts.series.keys import keys_and_values, labelled, refuse_mistyped_keys
 from jts.series.labels import Labels
 from jts.series.layout import Flat, Rows
-from jts.series.table import Options, Table, check
-from jts.series.times import Times
+from jts.series.parsing import columns, numbers, times
+from jts.series.parsing.cells import is_text, texts
+from jts.series.parsing.keys import keys_and_values, labelled, refuse_mistyped_keys
+from jts.series.parsing.table import Options, Table, check
+from jts.series.parsing.times import Times
 
 
 def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
@@ -211,10 +212,8 @@ def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) 
 
 def _ordered(series: np.ndarray, when: Times, values: np.ndarray) -> tuple[Flat, np.ndarray]:
     """The observations in order, and the table's row for each."""
-    flat, ranks = (
-        Flat(series, when.ticks[when.codes], values),
-        series * len(when.ticks) + when.codes,
-    )
+    flat = Flat(series, when.ticks[when.codes], values)
+    ranks = series * len(when.ticks) + when.codes
     if (ranks[1:] >= ranks[:-1]).all():
         return flat, np.arange(len(ranks))
     source = np.argsort(ranks, kind="stable")

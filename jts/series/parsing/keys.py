@@ -10,10 +10,10 @@ import pandas as pd
 
 from jts.errors import InputError
 from jts.reporting import listing, log
-from jts.series.cells import coded, is_text, looks_dated, looks_numeric, share, texts
 from jts.series.labels import Labels
-from jts.series.table import Options, Table
-from jts.series.times import ranked
+from jts.series.parsing.cells import coded, is_text, looks_dated, looks_numeric, share, texts
+from jts.series.parsing.table import Options, Table
+from jts.series.ranks import combined, ranked
 
 MOST_NUMBERED_KEYS = 3
 
@@ -84,7 +84,7 @@ def _places_without(
         own, codes
     ):
         return None
-    series = _combined(rest, len(codes))
+    series = combined((other for other, _ in rest), len(codes))
     places = ranked(series * count + codes)[0]
     own_at = np.empty(places.max() + 1, own.dtype)
     own_at[places] = own
@@ -123,31 +123,23 @@ def _numbered_keys(
     count = codes.max() + 1
     if len(codes) == count or len(numeric) <= spare:
         return []
-    known = [coded(frame[key]) for key in keys]
-    if pd.Index(_combined(known, len(codes)) * count + codes).is_unique:
+    known = [coded(frame[key])[0] for key in keys]
+    if pd.Index(combined(known, len(codes)) * count + codes).is_unique:
         return []
     few = {
-        name: pair
+        name: pair[0]
         for name in numeric
         if len((pair := coded(frame[name]))[1]) * count < 3 * len(codes)
     }
 
     def completes(names: tuple[str, ...]) -> bool:
-        series = _combined([*known, *(few[name] for name in names)], len(codes))
+        series = combined([*known, *(few[name] for name in names)], len(codes))
         return series.max() * count < 2 * len(codes) and pd.Index(series * count + codes).is_unique
 
     for size in range(1, min(len(numeric) - spare, MOST_NUMBERED_KEYS) + 1 if len(few) <= 8 else 0):
         if found := list(filter(completes, itertools.combinations(few, size))):
             return list(found[0]) if len(found) == 1 else []
     return []
-
-
-def _combined(columns: list[tuple[np.ndarray, pd.Index]], rows: int) -> np.ndarray:
-    """A number for each combination of the coded columns."""
-    series = np.zeros(rows, np.int64)
-    for own, words in columns:
-        series = ranked(series * len(words) + own)[0]
-    return series
 
 
 def same_text(text: str) -> str:
@@ -179,13 +171,13 @@ def labelled(table: Table, keys: list[str], total: str | None) -> tuple[np.ndarr
                 )
             log.warning("%s is empty in %s.", key, table.rows(blank))
         if found:
-            series, combined = ranked(places[codes] + series * len(words))
+            series, occurring = ranked(places[codes] + series * len(words))
         else:
             occurs = np.zeros(len(places), bool)
             occurs[codes] = True
-            combined = np.unique(places[occurs])
-            series = combined.searchsorted(places)[codes] if len(combined) > 1 else series
-        earlier, word = np.divmod(combined, len(words))
+            occurring = np.unique(places[occurs])
+            series = occurring.searchsorted(places)[codes] if len(occurring) > 1 else series
+        earlier, word = np.divmod(occurring, len(words))
         found = [
             *(part[earlier] for part in found),
             np.array([w or None for w in words], object)[word],

@@ -2,15 +2,15 @@
 
 import dataclasses
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict, get_args
 
 import pandas as pd
 
+from jts.choices import Absent, DateOrder, DecimalMark, Duplicates, TimeUnit
 from jts.errors import InputError, require_choice
 from jts.reporting import listing, log, numbered
 from jts.series.calendar import Step
-from jts.series.spellings import could_be_time
-from jts.series.times import ORDERS, TIME_UNITS
+from jts.series.parsing.spellings import could_be_time
 
 Names = str | Sequence[str] | None
 
@@ -37,20 +37,20 @@ class Options(TypedDict, total=False):
     keys: Names
     step: str | int | Step | None
     timezone: str | None
-    time_unit: Literal["d", "s", "ms", "us", "ns", "excel"] | None
-    date_order: Literal["dmy", "mdy", "ymd"] | None
-    decimal: Literal["point", "comma"] | None
-    duplicates: Literal["sum", "mean", "last"] | None
-    absent: Literal["missing", "zero"] | None
+    time_unit: TimeUnit | None
+    date_order: DateOrder | None
+    decimal: DecimalMark | None
+    duplicates: Duplicates | None
+    absent: Absent | None
     total: str | None
 
 
-CHOICES: dict[str, Collection[str]] = {
-    "time_unit": TIME_UNITS,
-    "date_order": ORDERS,
-    "decimal": ("point", "comma"),
-    "duplicates": ("sum", "mean", "last"),
-    "absent": ("missing", "zero"),
+CHOICES = {
+    "time_unit": TimeUnit,
+    "date_order": DateOrder,
+    "decimal": DecimalMark,
+    "duplicates": Duplicates,
+    "absent": Absent,
 }
 
 
@@ -68,7 +68,7 @@ def check(options: Options) -> None:
                 f"{name!r} is no option. They are {', '.join(Options.__annotations__)}."
             )
         if choice is not None and name in CHOICES:
-            require_choice(name, choice, CHOICES[name])
+            require_choice(name, choice, get_args(CHOICES[name]))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -116,6 +116,16 @@ class Table:
             return self
         log.info("Left out %s: %s.", self.rows(unwanted), reason)
         return self.with_frame(self.frame[~unwanted])
+
+    def spelled_as(self, names: Collection[str]) -> "Table":
+        """With each of `names` in the place of the one column that differs from it only in case."""
+        columns = list(self.frame.columns)
+        folded = [column.casefold() for column in columns]
+        for name in set(names) - set(columns):
+            if folded.count(name.casefold()) == 1:
+                place = folded.index(name.casefold())
+                columns[place] = columns[place] if columns[place] in names else name
+        return self.with_frame(self.frame.set_axis(columns, axis=1))
 
     def named(self, names: Names) -> list[str]:
         """Columns that the user named, in a list or with commas between them."""

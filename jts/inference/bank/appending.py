@@ -5,10 +5,11 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
-from jts.inference import likelihood, pooling
-from jts.inference.bank import Posterior
+from jts.inference import pooling
+from jts.inference.bank import likelihood
+from jts.inference.bank.filtering import States
+from jts.inference.bank.weighing import Posterior
 from jts.inference.candidates import Candidates, Space
-from jts.inference.filtering import States
 from jts.inference.panel import Panel
 from jts.inference.settings import Bank
 from jts.kernels.batching import take
@@ -30,20 +31,16 @@ def appended(
     shared = pd.factorize((states.shared * count + alike[:, None]).ravel())[0].reshape(kinds.shape)
     sources, owners = np.empty((2, shared.max() + 1), int)
     sources[shared], owners[shared] = states.shared, np.arange(count)[:, None]
-    candidates, covariances, means = (
-        states.candidates[sources],
-        states.covariances[sources],
-        states.means,
-    )
+    candidates = states.candidates[sources]
+    covariances = states.covariances[sources]
+    means = states.means
     lifted = bank.lifted
     transition, disturbance = lifted.powers[candidates, 1], lifted.spreads[candidates, 1]
     p, diagonal = transition.shape[1], np.arange(means.shape[2])[transition.shape[1] :]
-    shape, scale, log_weights, log_evidence = (
-        old.shape,
-        old.scale,
-        old.log_weights,
-        old.log_evidence,
-    )
+    shape = old.shape
+    scale = old.scale
+    log_weights = old.log_weights
+    log_evidence = old.log_evidence
     innovations, surprises = states.innovations, np.zeros(count)
     sizes = np.sqrt(
         np.sum(innovations**2, axis=1) / np.maximum(np.count_nonzero(innovations, axis=1), 1)

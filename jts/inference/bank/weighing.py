@@ -12,9 +12,10 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
-from jts.inference import filtering, likelihood, pooling, refinement
+from jts.inference import pooling, refinement
+from jts.inference.bank import filtering, likelihood
+from jts.inference.bank.filtering import Choice, States
 from jts.inference.candidates import Candidates, Space
-from jts.inference.filtering import Choice, States
 from jts.inference.panel import Panel
 from jts.inference.pooling import VOTERS
 from jts.inference.settings import Bank

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import log_ndtr, ndtri_exp
 
-from jts.inference.bank import Posterior
+from jts.inference.bank.weighing import Posterior
 
 FEWEST_LENDERS, SIGN_SWEEPS = 4, 8
 # The spreads of coefficients across series that are weighed, as shares of their own typical size.
@@ -99,10 +99,8 @@ def widening(
 
 
 def _precision(posterior: Posterior, member: int, size: int) -> Float[np.ndarray, "kept r r"]:
-    states, scales = (
-        posterior.states,
-        _squared_scales(posterior.shape[member], posterior.scale[member]),
-    )
+    states = posterior.states
+    scales = _squared_scales(posterior.shape[member], posterior.scale[member])
     covariance = states.covariances[states.shared[member], -size:, -size:] * scales[:, None, None]
     ridge = 1e-12 * (covariance.max(axis=(1, 2), keepdims=True) + 1e-200)
     return np.linalg.inv(covariance + ridge * np.eye(size))

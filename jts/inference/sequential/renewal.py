@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jts.errors import require_count
-from jts.inference import evidence
-from jts.inference.evidence import Settings, Status
-from jts.inference.problems import Transformed
+from jts.inference.nested import evidence
+from jts.inference.nested.evidence import Settings, Status
+from jts.inference.nested.problems import Transformed
 from jts.kernels import linalg
 from jts.kernels.nested.cube import Chart, resampled
 
@@ -75,7 +75,7 @@ class _Markov(Method):
     def renew(
         self, key: Array, target: Callable, periodic: tuple, cube: Array, weights: Array
     ) -> Renewed:
-        from jts.inference import chains
+        from jts.inference.samplers import chains
 
         shuffle, run = jax.random.split(key)
         particles = cube[jax.random.permutation(shuffle, resampled(weights, len(cube), 0.5))]

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jts.errors import InputError, require_count
 from jts.inference import export
-from jts.inference.problems import Problem, parameters_of
+from jts.inference.nested.problems import Problem, parameters_of
 from jts.kernels.nested import compression
 from jts.kernels.nested.bridge import bridge
 from jts.kernels.nested.compression import State

@@ -59,7 +59,7 @@ def problem(
     if transform is None:
         if ndim is not None:
             raise InputError("With ndim, give a prior transform. A NumPyro model needs neither.")
-        from jts.inference.programs import Program
+        from jts.inference.nested.programs import Program
 
         found: Problem = Program.of(likelihood, tuple(args), kwargs or {}, periodic)
         require_count("The number of parameters", len(found.periodic), MAX_DIMENSIONS)

@@ -11,7 +11,8 @@ from jts.errors import InputError
 from jts.reporting import log
 from jts.series import stepping
 from jts.series.calendar import DAY, SECOND, Calendar
-from jts.series.spellings import OFFSET, SPELLINGS, Spelling
+from jts.series.parsing.spellings import OFFSET, SPELLINGS, Spelling
+from jts.series.ranks import ranked
 
 NO_TIME = np.iinfo(np.int64).min  # as NaT is stored
 TIME_UNITS = {"s": SECOND, "ms": 1000, "us": 1, "ns": 0.001, "d": DAY, "excel": DAY}
@@ -19,6 +20,8 @@ TIME_UNITS = {"s": SECOND, "ms": 1000, "us": 1, "ns": 0.001, "d": DAY, "excel": 
 EXCEL_DAYS = 25_569
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 SAMPLE = 40
+# Stands for the zone of times whose offsets change like no one zone's, until the user names it.
+VARYING_OFFSETS = "unknown"
 
 
 class Times(NamedTuple):
@@ -59,25 +62,6 @@ def parse(
     return Times.of(
         codes, *_from_text(pd.Series(distinct.astype("str")).str.strip(), unit, order, counted)
     )
-
-
-def ranked(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each integer's rank among the distinct ones, and those in order."""
-    falls = numbers[1:] <= numbers[:-1]
-    run = int(falls.argmax()) + 1 if falls.any() else len(numbers)
-    # Most tables repeat one rising run of times.
-    if (
-        len(numbers) % run == 0
-        and run > 1
-        and (numbers.reshape(-1, run)[1:] == numbers[:run]).all()
-    ):
-        return np.broadcast_to(np.arange(run), (len(numbers) // run, run)).ravel(), numbers[
-            :run
-        ].copy()
-    if numbers.min() >= 0 and numbers.max() < len(numbers):
-        occurs = np.bincount(numbers) > 0
-        return numbers if occurs.all() else (np.cumsum(occurs) - 1)[numbers], np.flatnonzero(occurs)
-    return pd.factorize(numbers, sort=True)
 
 
 def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:
@@ -294,7 +278,3 @@ def _zone_with(ticks: np.ndarray, offsets: np.ndarray) -> str:
     zone = zones[regions.index(max(regions, key=regions.count))]
     log.info("The UTC offsets match %s. Pass --timezone to name another zone.", zone)
     return zone
-
-
-# Stands for the zone of times whose offsets change like no one zone's, until the user names it.
-VARYING_OFFSETS = "unknown"

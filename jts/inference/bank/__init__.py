@@ -1,0 +1,1 @@
+"""The candidate bank: `weighing` by `filtering`, then `paths`, and `appending` for updates."""

@@ -1,0 +1,1 @@
+"""The sequential learner. `jts.sequential` is its public face."""

@@ -1,0 +1,1 @@
+"""From the cells of a table, as people write them, to series."""
