@@ -67,7 +67,8 @@ def is_described(member: object) -> bool:
 RESULTS = """Backtest Comparison Decomposition Fit Forecast Hierarchy Reconciled Simulation
     TimeSeries"""
 # The layers call these, and users need not.
-INTERNAL = "components counts days drawn leaves lower of only reduced rows running ticks twins"
+INTERNAL = """components counts days drawn keeps leaves lower of only reduced rows running ticks
+    twins"""
 
 
 def page() -> str:

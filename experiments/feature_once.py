@@ -53,12 +53,17 @@ def nested() -> None:
     import jax
 
     y = sales().values.ravel()
-    jts.nested.run(
-        jax.random.key(0),
-        lambda x: jax.scipy.stats.norm.logpdf(y, x[0], x[1]).sum(),
-        lambda u: 2 * y.max() * u,
-        ndim=2,
-    )
+    jts.nested.run(jax.random.key(0), normal, stretched, ndim=2, args=(y / y.max(),))
+
+
+def normal(x: Any, y: Any) -> Any:
+    from jax.scipy.stats import norm
+
+    return norm.logpdf(y, x[0], x[1]).sum()
+
+
+def stretched(u: Any) -> Any:
+    return 2 * u
 
 
 OUT = "--horizon 12 --out out.parquet"

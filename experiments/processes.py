@@ -16,7 +16,10 @@ class Run(NamedTuple):
 
 def timed(command: list[Any], cache: Path) -> Run:
     """A whole process, from start to exit."""
-    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(cache)}
+    # `jts run` sets these for itself, and a user's own process would not have them.
+    own = "JAX_NUM_CPU_DEVICES", "XLA_FLAGS"
+    environment = {name: value for name, value in os.environ.items() if name not in own}
+    environment["JAX_COMPILATION_CACHE_DIR"] = str(cache)
     start = time.perf_counter()
     with subprocess.Popen(
         list(map(str, command)), env=environment, stdout=subprocess.PIPE

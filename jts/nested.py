@@ -10,9 +10,10 @@ from jaxtyping import Array, PRNGKeyArray
 from jts.errors import InputError
 from jts.inference.nested import evidence, problems
 from jts.inference.nested.evidence import Result, Settings, Status
+from jts.kernels.compiling import is_tracing
 from jts.kernels.nested import compression
 from jts.kernels.nested.compression import State
-from jts.kernels.precision import checked_key, is_tracing, precise
+from jts.kernels.precision import checked_key, precise
 from jts.reporting import log
 
 __all__ = ["Result", "Settings", "Status", "run"]

@@ -19,7 +19,9 @@ from jts.inference.nested import problems
 from jts.inference.sequential import learning
 from jts.inference.sequential.learning import Prediction, State, Step
 from jts.inference.sequential.renewal import HMC, MH, NUTS, Marginals, Method, Nested
-from jts.kernels.precision import checked_key, is_tracing, precise
+from jts.kernels import compiling
+from jts.kernels.compiling import is_tracing
+from jts.kernels.precision import checked_key, precise
 from jts.reporting import log
 
 __all__ = [
@@ -152,7 +154,7 @@ class Learner(eqx.Module):
         return None if forgetting == 1 else math.ceil(math.log(FORGOTTEN) / math.log(forgetting))
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _scan(
     model: learning.Model, state: State, y: Array, x: Any, levels: tuple
 ) -> tuple[State, Trace]:

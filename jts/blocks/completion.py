@@ -13,6 +13,7 @@ from jts.blocks.linear import Intercept, Maybe, Noise
 from jts.blocks.nonlinear import Link
 from jts.blocks.observations import Observation
 from jts.errors import InputError
+from jts.kernels import compiling
 from jts.kernels.kalman import StateSpace
 from jts.kernels.precision import precise
 from jts.reporting import listing
@@ -62,7 +63,7 @@ def state_space(model: Block) -> StateSpace:
 
 
 @precise
-@jax.jit
+@compiling.jit
 def _state_space(model: Block) -> StateSpace:
     return model.lower().state_space()
 

@@ -28,6 +28,8 @@ from jts.errors import InputError
 from jts.reporting import log, printable
 
 MOST_CPU_DEVICES = 4
+# Compile a small loop whole, as JAX does from 0.12 on. NUTS is then two or three times as fast.
+WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
 
 app = App(
     name="jts",
@@ -256,6 +258,7 @@ def main() -> None:
     # XLA spreads small matrices badly over cores, unless each is a device.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, MOST_CPU_DEVICES)))
+    os.environ.setdefault("XLA_FLAGS", WHOLE_LOOPS)
     # Importing JAX and pandas makes a million objects, none of them garbage.
     gc.set_threshold(200_000)
     # Ending by an exception removes the drafts of the outputs.

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,15 @@ from jts.edges.writing import (
     PLOT_FORMATS,
 )
 from jts.errors import InputError, require_choice, require_count
+from jts.kernels import devices
 from jts.reporting import log
-from jts.verbs.backtest import GROUPINGS
+from jts.verbs.backtest import DRAWS, GROUPINGS
 from jts.verbs.forecast import draws_for
 from jts.verbs.reconcile import reading_options
 from jts.verbs.tables import checked_levels
+
+# Up to these sizes, a job spends longer on compiling than on its numbers.
+FEW_VALUES, FEW_DRAWN = 2**11, 2**20
 
 
 def forecast(
@@ -33,7 +38,9 @@ def forecast(
     draws_for(horizon, wanted.draws, fitting["hierarchy"])
     names = [each.labels.value for each in fitting["regressors"]]
     future = sources.future(wanted.future, series, names, reading)
-    _deliver(jts.fit(series, **fitting, key=_key(wanted.seed)), horizon, wanted, reading, future)
+    with _sized(series, horizon, wanted.draws):
+        fit = jts.fit(series, **fitting, key=_key(wanted.seed))
+        _deliver(fit, horizon, wanted, reading, future)
 
 
 def update(
@@ -58,8 +65,10 @@ def update(
         rows = sources.table_like(series, names, data, reading["sheet"])
         regressors = sources.regressors(series, rows, names, options) if names else None
         rows = rows.with_frame(rows.frame.drop(columns=names, errors="ignore"))
-        fit = jts.update(fit, rows, regressors=regressors, ended=ended, **options)
-    _deliver(fit, horizon, wanted, reading, future)
+    with _sized(series, horizon or 1, wanted.draws):
+        with naming(data):
+            fit = jts.update(fit, rows, regressors=regressors, ended=ended, **options)
+        _deliver(fit, horizon, wanted, reading, future)
 
 
 def backtest(
@@ -77,7 +86,8 @@ def backtest(
     files = {"out": out, "plot": plot}
     outputs.check(files, data, sources.holiday_file(fitting["holidays"]))
     series, fitting = sources.history(data, reading, fitting)
-    result = jts.backtest(series, key=_key(seed), **options, **fitting)
+    with _sized(series, options["horizon"] * options["folds"], options["draws"] or DRAWS):
+        result = jts.backtest(series, key=_key(seed), **options, **fitting)
     outputs.deliver(
         result.scores(by).reset_index(), files, plot=lambda path: jts.plot(result, path)
     )
@@ -138,6 +148,11 @@ def cache_compilation() -> None:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+def _sized(series: jts.TimeSeries, steps: int, draws: int | None) -> AbstractContextManager:
+    drawn = len(series.names) * steps * draws_for(1, draws)
+    return devices.briefly(series.values.size <= FEW_VALUES and drawn <= FEW_DRAWN)
 
 
 def _check(wanted: Wanted, horizon: int | None, *inputs: Path | None) -> None:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jts.errors import InputError
 from jts.hierarchy import methods
 from jts.hierarchy.nodes import Hierarchy
-from jts.kernels import mint, summing
+from jts.kernels import compiling, mint, summing
 from jts.kernels.covariance import Covariance, moments, shrunk_correlation
 from jts.kernels.precision import is_traced, precise
 from jts.kernels.summing import Structure
@@ -89,7 +89,7 @@ def reconcile(
 
 
 @precise
-@functools.partial(jax.jit, static_argnames=("method", "non_negative", "knows_errors"))
+@functools.partial(compiling.jit, static_argnames=("method", "non_negative", "knows_errors"))
 def _reconciled(
     structure: Structure,
     sizes: Float[Array, " nodes"],

@@ -15,7 +15,7 @@ from jts.blocks.observations import Observation
 from jts.blocks.priors import LogUniform, quantiles
 from jts.blocks.transformed import Transformed
 from jts.errors import InputError
-from jts.kernels import kalman, strided
+from jts.kernels import compiling, kalman, strided
 from jts.kernels.batching import batches, concatenate, take
 from jts.kernels.transforms import POWERS
 
@@ -123,7 +123,7 @@ class Space:
         return concatenate(parts)
 
 
-@functools.partial(jax.jit, static_argnames="stride")
+@functools.partial(compiling.jit, effort=compiling.HASTY, static_argnames="stride")
 def _lower(models: Block, stride: int) -> Candidates:
     def lower(model: Block) -> Candidates:
         signal = model.lower()

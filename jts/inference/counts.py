@@ -130,7 +130,8 @@ class Progress(NamedTuple):
     log_likelihood: Any  # less the counts' log factorials
 
 
-@devices.spread()
+# Only XLA's default code generator takes its logarithms many at a time.
+@devices.spread(effort=None)
 def sweep(
     start: Progress, model: Candidate, own: Sizes, y: Any, exposure: Any, live: Any
 ) -> tuple[Progress, Float[Array, "n 2 steps"]]:

@@ -21,7 +21,7 @@ from jts.blocks.observations import Observation
 from jts.blocks.unrolling import Demand, Linear, Unrolling
 from jts.inference.candidates import OVERALL_SCALE, Space
 from jts.inference.panel import BORROWED_COUNT, Panel
-from jts.kernels import kalman
+from jts.kernels import compiling, kalman
 from jts.kernels.conjugate import log_gamma_integral
 from jts.kernels.precision import eagerly
 
@@ -139,8 +139,8 @@ class Density:
 
         with eagerly():
             clock, steady = jnp.asarray(np.arange(3.0)), self.space.survey.steady
-            dry = jax.jit(lambda: run(Unrolling(clock)))
-            demands = () if steady or not dry.eval_shape() else tuple(jax.device_get(dry()))
+            dry = compiling.jit(lambda: run(Unrolling(clock)), compiling.HASTY)
+            demands = () if steady or not jax.eval_shape(dry) else tuple(jax.device_get(dry()))
             starts = np.zeros(sum(int(demand.starts.sum()) for demand in demands))
             used = Unrolling(clock, jnp.asarray(starts), clock[None], demands)
             if not steady:
@@ -185,7 +185,7 @@ class Density:
             lambda name, _: self.values[places[name]](scores[places[name]]), sigma, data
         )
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(compiling.jit, effort=compiling.HASTY, static_argnums=0)
     def bound_draws(self, z: Array, sigmas: Array, data: Data) -> binding.Bound:
         return jax.vmap(self.bound, (0, 0, None))(z[:, : len(self.values)], sigmas, data)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +20,7 @@ from jts.inference.samplers import importance
 from jts.inference.samplers.importance import Effort, Weighted
 from jts.inference.settings import NUTS, Bank, Metropolis, Variational
 from jts.inference.shared import joint
+from jts.kernels import compiling, devices
 from jts.kernels.batching import batches, concatenate, power_of_two, take
 from jts.reporting import track
 
@@ -58,11 +58,13 @@ def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> 
             f" limit of {MAX_DRAWN:,} numbers. Fit fewer at a time."
         )
     work = steps * (density.space.states + 2) ** 2 * (64 if isinstance(method, Nested) else 4)
-    size, parts = min(power_of_two(WORKING_SET / work), power_of_two(count), 16), []
+    usual = min(power_of_two(WORKING_SET / work), power_of_two(count / len(devices.local())), 16)
+    # On a CPU, NUTS takes four times as long in step with other series as it does alone.
+    size, parts = devices.batch_size(1 if isinstance(method, NUTS) else usual, count), []
     for rows, real in track(list(batches(np.arange(count), size)), "Sampling"):
         pilots = [_pilot(density, take(data, row), method) for row in rows[:real]]
         guesses = take(concatenate([_one(pilot) for pilot in pilots]), np.arange(size) % real)
-        drawn = _sample(keys[rows], take(data, rows), guesses, density, method)
+        drawn = _sample(keys[rows], take(data, rows), guesses, density=density, method=method)
         parts.append(take(jax.device_get(drawn), slice(real)))
     return concatenate(parts)
 
@@ -135,12 +137,12 @@ def _pilot(density: Density, data: Data, method: Method) -> tuple[np.ndarray, ..
     return mean, root, np.linalg.solve(root, (found.resampled(chains) - mean).T).T
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _log_likelihoods(z: Array, data: Data, density: Density) -> Array:
     return jax.vmap(density.log_likelihood, (0, None))(z, data)
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _anneal(key: PRNGKeyArray, data: Data, density: Density) -> Array:
     from jts.inference.samplers import annealing
 
@@ -149,7 +151,7 @@ def _anneal(key: PRNGKeyArray, data: Data, density: Density) -> Array:
     return annealing.log_evidence(key, lambda z: density.log_likelihood(z, data), *sizes, rugged)
 
 
-@eqx.filter_jit
+@devices.spread()
 def _sample(keys: Array, data: Data, pilots: tuple, density: Density, method: Method) -> Found:
     def one(key: PRNGKeyArray, data: Data, pilot: tuple) -> Found:
         def log_likelihood(z: Array, _: Any = None) -> Array:
@@ -165,7 +167,7 @@ def _sample(keys: Array, data: Data, pilots: tuple, density: Density, method: Me
     return jax.tree.map(lambda leaf: leaf[None], one(*take((keys, data, pilots), 0)))
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _jointly(
     key: PRNGKeyArray,
     y: Any,

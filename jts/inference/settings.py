@@ -18,7 +18,8 @@ class Bank:
         trust: A series of n values counts as n·trust/(n + trust) in weighing candidates.
         foresight: The share of a long series' score that comes from errors many steps ahead.
         memory: Candidates and the overall scale are judged by about this many of the latest values.
-        kept: Candidates that each series keeps for forecasting, resampled by weight.
+        kept: Candidates that each series keeps for forecasting, resampled by weight. By default
+            32, or up to 128 where the series are few and not long.
     """
 
     candidates: int = 256
@@ -27,15 +28,20 @@ class Bank:
     trust: float = math.inf
     foresight: float = 0.0
     memory: float = math.inf
-    kept: int = 32
+    kept: int | None = None
 
     def __post_init__(self) -> None:
         require_count("candidates", self.candidates, most=2**14, least=32)
-        require_count("kept", self.kept, most=1024)
+        if self.kept is not None:
+            require_count("kept", self.kept, most=1024)
         if not 0 <= self.foresight <= 1:
             raise InputError(f"foresight must lie between 0 and 1, not {self.foresight}.")
         if not (self.pooling > 0 and self.trust > 0 and self.memory >= 4):
             raise InputError("pooling and trust must be positive, and memory 4 or more.")
+
+    def keeps(self, series: int, steps: int) -> int:
+        """With few series, no others average out the luck of each one's resampling."""
+        return self.kept or (32 if series > 4 or steps > 2048 else 64 if series > 2 else 128)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jts.choices import Device, Precision
 from jts.errors import InputError, require_choice
+from jts.kernels import compiling
 from jts.kernels.batching import power_of_two
 
 # An accelerator takes batches as many times a CPU's as it has this many bytes, within a bound.
@@ -30,6 +31,7 @@ class Runtime(NamedTuple):
 
 
 _CHOSEN = contextvars.ContextVar("runtime", default=Runtime())  # noqa: B039
+_BRIEF = contextvars.ContextVar("brief", default=False)
 
 
 @contextlib.contextmanager
@@ -54,6 +56,16 @@ def using(device: Device | None = None, precision: Precision | None = None) -> I
         _CHOSEN.reset(token)
 
 
+@contextlib.contextmanager
+def briefly(brief: bool) -> Iterator[None]:
+    """For a small job that will not come again: `spread` uses one device, and compiles in haste."""
+    token = _BRIEF.set(brief)
+    try:
+        yield
+    finally:
+        _BRIEF.reset(token)
+
+
 def chosen() -> Runtime:
     return _CHOSEN.get()
 
@@ -63,7 +75,7 @@ def local() -> tuple[Any, ...]:
     if kind is None and isinstance(default, jax.Device):
         return (default,)
     try:
-        return tuple(jax.local_devices(backend=kind or default))
+        return tuple(jax.local_devices(backend=kind or default)[: 1 if _BRIEF.get() else None])
     except RuntimeError:
         extra = "cuda" if kind == "gpu" else kind
         raise InputError(
@@ -95,7 +107,7 @@ def placed(tree: Any, whole: bool = False) -> Any:
     return jax.device_put(tree, NamedSharding(_mesh(devices), WHOLE if whole else SPLIT))
 
 
-def spread(*whole: int) -> Callable[[Callable], Callable]:
+def spread(*whole: int, effort: int | None = compiling.USUAL) -> Callable[[Callable], Callable]:
     """Compile a function so that each device takes a part of its arguments' leading axis.
 
     Those at the positions `whole` go to all devices. Keyword arguments are static.
@@ -103,17 +115,22 @@ def spread(*whole: int) -> Callable[[Callable], Callable]:
 
     def decorate(function: Callable) -> Callable:
         @functools.cache
-        def compiled(devices: tuple, count: int, **static: Any) -> Callable:
+        def compiled(devices: tuple, count: int, level: int | None, **static: Any) -> Callable:
             bound = functools.wraps(function)(functools.partial(function, **static))
             if len(devices) == 1:
-                return jax.jit(bound)
+                return compiling.jit(bound, level)
             mesh = _mesh(devices)
             parts = tuple(WHOLE if place in whole else SPLIT for place in range(count))
-            return jax.jit(
-                jax.shard_map(bound, mesh=mesh, in_specs=parts, out_specs=SPLIT, check_vma=False)
+            mapped = jax.shard_map(
+                bound, mesh=mesh, in_specs=parts, out_specs=SPLIT, check_vma=False
             )
+            return compiling.jit(mapped, level)
 
-        return lambda *args, **static: compiled(local(), len(args), **static)(*args)
+        def call(*args: Any, **static: Any) -> Any:
+            level = compiling.HASTY if _BRIEF.get() else effort
+            return compiled(local(), len(args), level, **static)(*args)
+
+        return call
 
     return decorate
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jts.kernels import linalg
+from jts.kernels import compiling, linalg
 from jts.kernels.precision import precise
 
 # The axes of each part of a `StateSpace` at one step.
@@ -60,7 +60,7 @@ class Simulated(NamedTuple):
 
 
 @precise
-@jax.jit
+@compiling.jit
 def filter(model: StateSpace, y: Float[Array, " steps"]) -> Filtered:
     """Condition on `y` one step at a time.
 
@@ -71,11 +71,16 @@ def filter(model: StateSpace, y: Float[Array, " steps"]) -> Filtered:
     [0.0, 1.0, 1.0]
     """
     model, y = _promoted(model, y)
+    return _filter(model, y, jnp.isnan(y))
 
-    def step(state: Gaussian, now: StateSpace, value: Array) -> tuple[Gaussian, tuple]:
+
+def _filter(model: StateSpace, y: Array, missing: Array) -> Filtered:
+    """Under `vmap`, series that share `missing` share their covariances too."""
+
+    def step(state: Gaussian, now: StateSpace, inputs: tuple) -> tuple[Gaussian, tuple]:
         mean, cross = _dot(now.loading, state.mean), _dot(state.covariance, now.loading)
         variance = _dot(now.loading, cross) + now.noise
-        error, precision = _surprise(value, mean, variance)
+        error, precision = _surprise(inputs[0], inputs[1], mean, variance)
         filtered = Gaussian(
             state.mean + cross * error * precision,
             state.covariance - jnp.outer(cross, cross) * precision,
@@ -86,15 +91,15 @@ def filter(model: StateSpace, y: Float[Array, " steps"]) -> Filtered:
         )
         return following, (state, filtered, mean, variance)
 
-    _, (predicted, filtered, mean, variance) = _scan(step, model.initial, model, y)
-    error, precision = _surprise(y, mean, variance)
-    log_variance = jnp.log(jnp.where(jnp.isnan(y), 1, 2 * jnp.pi * variance))
+    _, (predicted, filtered, mean, variance) = _scan(step, model.initial, model, (y, missing))
+    error, precision = _surprise(y, missing, mean, variance)
+    log_variance = jnp.log(jnp.where(missing, 1, 2 * jnp.pi * variance))
     log_likelihood = -jnp.sum(log_variance + error**2 * precision) / 2
     return Filtered(log_likelihood, predicted, filtered, mean, variance)
 
 
 @precise
-@jax.jit
+@compiling.jit
 def smooth(model: StateSpace, y: Float[Array, " steps"]) -> Gaussian:
     """Each state given all of `y`. De Jong's backward pass inverts no covariance."""
     model, y = _promoted(model, y)
@@ -113,14 +118,14 @@ def smooth(model: StateSpace, y: Float[Array, " steps"]) -> Gaussian:
         )
         return (score, information), smoothed
 
-    inputs = (forward.predicted, *_surprise(y, forward.mean, forward.variance))
+    inputs = (forward.predicted, *_surprise(y, jnp.isnan(y), forward.mean, forward.variance))
     end = jax.tree.map(jnp.zeros_like, tuple(model.initial))
     return _scan(step, end, model, inputs, reverse=True)[1]
 
 
-def smoothed_means(model: StateSpace, y: Float[Array, " steps"]) -> Float[Array, "steps d"]:
+def _smoothed_means(model: StateSpace, y: Array, missing: Array) -> Float[Array, "steps d"]:
     """The means of `smooth`, in less time. Durbin and Koopman's fast smoother, section 4.6."""
-    forward = filter(model, y)
+    forward = _filter(model, y, missing)
 
     def back(later: Array, now: StateSpace, inputs: tuple) -> tuple[Array, Array]:
         cross, error, precision = inputs
@@ -128,20 +133,21 @@ def smoothed_means(model: StateSpace, y: Float[Array, " steps"]) -> Float[Array,
         return score + now.loading * (error - _dot(cross, score)) * precision, later
 
     crosses = _dot(forward.predicted.covariance, model.loading[..., None, :])
-    inputs = (crosses, *_surprise(y, forward.mean, forward.variance))
+    inputs = (crosses, *_surprise(y, missing, forward.mean, forward.variance))
     first, scores = _scan(back, jnp.zeros_like(model.initial.mean), model, inputs, reverse=True)
     start = model.initial.mean + _dot(model.initial.covariance, first)
     return _walk(model, start, _dot(model.disturbance, scores[:, None, :]))
 
 
 @precise
-@functools.partial(jax.jit, static_argnames="steps")
+@functools.partial(compiling.jit, static_argnames="steps")
 def simulate(key: PRNGKeyArray, model: StateSpace, steps: int) -> Simulated:
     """Draw `steps` states and observations from the model."""
     (model,) = _promoted(model)
     state_key, noise_key = jax.random.split(key)
     dtype = model.transition.dtype
-    normals = jax.random.normal(state_key, (steps + 1, len(model.initial.mean)), dtype)
+    shape = steps + 1, len(model.initial.mean)
+    normals = jax.random.normal(state_key, shape, jnp.float32).astype(dtype)  # in half the time
     states = generate(model, normals[0], normals[1:])
     errors = jnp.sqrt(model.noise) * jax.random.normal(noise_key, (steps,), dtype)
     return Simulated(states, _dot(states, model.loading) + errors)
@@ -157,7 +163,7 @@ def generate(
 
 
 @precise
-@jax.jit
+@compiling.jit
 def sample_states(
     key: PRNGKeyArray, model: StateSpace, y: Float[Array, " steps"]
 ) -> Float[Array, "steps d"]:
@@ -171,7 +177,8 @@ def conditioned(
 ) -> Float[Array, "steps d"]:
     """A draw from the model, turned into one of the states given `y`."""
     centred = model.initial._replace(mean=jnp.zeros_like(model.initial.mean))
-    return draw.states + smoothed_means(model._replace(initial=centred), y - draw.observations)
+    model, errors = _promoted(model._replace(initial=centred), y - draw.observations)
+    return draw.states + _smoothed_means(model, errors, jnp.isnan(y))
 
 
 def anchor(
@@ -223,8 +230,7 @@ def _scan(step: Callable, start: Any, model: StateSpace, inputs: Any, reverse: b
     )
 
 
-def _surprise(value: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+def _surprise(value: Array, missing: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
     """The prediction error and its precision: both zero, with finite gradients, where missing."""
-    missing = jnp.isnan(value)
     error = jnp.where(missing, mean, value) - mean
     return error, jnp.where(missing, 0, 1 / jnp.where(missing, 1, variance))

@@ -9,7 +9,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 from threadpoolctl import ThreadpoolController
 
 from jts.errors import InputError
@@ -44,13 +43,6 @@ def eagerly() -> Iterator[None]:
 def _libraries() -> ThreadpoolController:
     importlib.import_module("scipy.linalg")  # whose BLAS JAX calls
     return ThreadpoolController()
-
-
-def is_tracing() -> bool:
-    """Whether a caller's transformation is open, as it may be though no argument is traced."""
-    state = get_opaque_trace_state()
-    with jax.core.eval_context():
-        return state != get_opaque_trace_state()
 
 
 def checked_key(key: Any) -> jax.Array:

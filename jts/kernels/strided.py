@@ -99,7 +99,8 @@ def stride(
     cross = covariance @ loadings.T
     drifted = design * model.drift[None, :]
     shared_steps = jnp.minimum(index[:, None], index[None, :]).astype(design.dtype)
-    joint = loadings @ cross + model.covariance[:size, :size] + shared_steps * (drifted @ design.T)
+    fresh = model.covariance[:size, :size] + shared_steps * (drifted @ design.T)
+    joint = loadings @ cross + fresh
 
     identity = jnp.eye(size, dtype=joint.dtype)
     seen = jnp.where(observed[:, None] & observed[None, :], joint, identity)
@@ -112,7 +113,13 @@ def stride(
     shocks = jnp.concatenate([dynamic, drifted * index[:, None].astype(design.dtype)], axis=1)
     gains = (advance(transition, cross) + shocks.T) @ whitening.T
     added = jnp.diag(jnp.pad(model.drift * steps, (p, 0))).at[:p, :p].set(model.spreads[steps])
-    moved = advance(transition, advance(transition, covariance).T) + added - gains @ gains.T
+    if joint.dtype == jnp.float64:
+        moved = advance(transition, advance(transition, covariance).T) + added - gains @ gains.T
+    else:
+        # Joseph's form costs twice as much, but the gains' rounding cannot leave it indefinite.
+        weights = gains @ whitening
+        kept = advance(transition, jnp.eye(len(covariance), dtype=joint.dtype)) - weights @ loadings
+        moved = kept @ covariance @ kept.T + added + weights @ (fresh @ weights.T - 2 * shocks)
     return (moved + moved.T) / 2, Stride(loadings, root, whitening, transition, gains, joint)
 
 

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from jts.hierarchy import methods
 from jts.hierarchy.nodes import Hierarchy
-from jts.kernels import mint, summing
+from jts.kernels import compiling, mint, summing
 from jts.kernels.covariance import Covariance, shrunk_correlation
 from jts.kernels.summing import Structure
 from jts.reporting import log, track
@@ -140,7 +140,7 @@ def _standardised(drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
     return means, scales, np.ascontiguousarray(deviations.swapaxes(0, 1), np.float32)
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@functools.partial(compiling.jit, static_argnames="method")
 def _prepare(rules: _Rules, scales: Array, method: str) -> mint.Projection:
     uppers = rules.structure.uppers
     # One draw alone has no spread to tell.
@@ -152,7 +152,7 @@ def _prepare(rules: _Rules, scales: Array, method: str) -> mint.Projection:
     return mint.projection(rules.structure, weights.scaled(free.astype(scales.dtype)))
 
 
-@jax.jit
+@compiling.jit
 def _reconcile(
     rules: _Rules,
     prepared: mint.Projection | None,

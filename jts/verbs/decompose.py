@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from jts.blocks.base import everything
 from jts.blocks.nonlinear import Changepoint
 from jts.errors import InputError, require_count
+from jts.kernels.batching import concatenate
 from jts.kernels.precision import eagerly, key_or_default
 from jts.series.labels import Key
 from jts.verbs import posterior
@@ -37,24 +38,22 @@ class Decomposition:
     ) -> pd.DataFrame:
         """The keys, the time, `component`, `mean` and the quantiles; of all series, or of these."""
         levels, data = checked_levels(quantiles), self.fit.series
-        frames, (values, ticks, lengths) = [], data.rows
+        names, blocks, (values, ticks, lengths) = [], [], data.rows
         with eagerly():
             for row, first, parts, moving in self.fit.components(series, self.key, self.count):
-                own = slice(first, lengths[row])
-                steps = lengths[row] - first
-                noise = values[row, own] - sum(
-                    (p[:, :steps] for p in parts.values()), np.zeros((1, 1))
-                )
-                for name, paths in (parts | {NOISE: noise} | moving).items():
-                    columns = [paths.mean(axis=0), *np.quantile(paths, levels, axis=0)]
-                    frame = pd.DataFrame(
-                        np.transpose(columns)[:steps], columns=["mean", *quantile_names(levels)]
-                    )
-                    frames.append(frame.assign(component=name, row=row, tick=ticks[row, own]))
-        table = pd.concat(frames, ignore_index=True)
-        table = table.sort_values("row", kind="stable", ignore_index=True)
-        rows, times = table.pop("row").to_numpy(), data.calendar.index(table.pop("tick").to_numpy())
-        return timed(data.labels, rows, times, table[["component", *table.columns[:-1]]])
+                own, steps = slice(first, lengths[row]), lengths[row] - first
+                signal = sum((part[:, :steps] for part in parts.values()), np.zeros((1, 1)))
+                for name, paths in (parts | {NOISE: values[row, own] - signal} | moving).items():
+                    # NumPy finds quantiles several times as fast among sorted draws.
+                    drawn = np.sort(paths[:, :steps].T, axis=1)
+                    table = np.vstack([drawn.mean(axis=1), np.quantile(drawn, levels, axis=1)])
+                    blocks.append((np.full(steps, row), ticks[row, own], table.T))
+                    names += [name] * steps
+        rows, times, table = concatenate(blocks)
+        order = np.argsort(rows, kind="stable")
+        frame = pd.DataFrame(table[order], columns=["mean", *quantile_names(levels)])
+        frame.insert(0, "component", pd.array(names, "str")[order])
+        return timed(data.labels, rows[order], data.calendar.index(times[order]), frame)
 
     def __repr__(self) -> str:
         return f"Decomposition({len(self.fit.status):,} series, {self.count:,} draws)"

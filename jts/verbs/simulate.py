@@ -18,6 +18,7 @@ from jts.errors import InputError, require_count
 from jts.inference.candidates import OVERALL_SCALE
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.scaling import Scaling
+from jts.kernels import compiling
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, key_or_default, seed_of
 from jts.series import layout
@@ -152,6 +153,6 @@ def _one_series(series: TimeSeries, density: Density) -> tuple[TimeSeries, int, 
     return series, place.firsts[0], take(Data.of(panel), 0), scaling
 
 
-@functools.partial(jax.jit, static_argnames=("density", "draws"))
+@functools.partial(compiling.jit, static_argnames=("density", "draws"))
 def _simulate(key: PRNGKeyArray, data: Data, level: Array, density: Density, draws: int) -> tuple:
     return over_draws(lambda own: density.simulate(own, data, level), jax.random.split(key, draws))

@@ -21,7 +21,7 @@ from jts.inference.bank.weighing import Posterior
 from jts.inference.candidates import Candidates, Space
 from jts.inference.panel import Columns, Panel
 from jts.inference.scaling import Scaling
-from jts.kernels import devices, strided
+from jts.kernels import compiling, devices, strided
 from jts.kernels.batching import batches, concatenate, groups, power_of_two, take
 from jts.kernels.precision import seed_of
 from jts.reporting import track
@@ -166,7 +166,7 @@ def _plans(
     return take(concatenate(parts), np.argsort(np.concatenate(order)))
 
 
-@devices.spread(2)
+@devices.spread(2, effort=compiling.HASTY)
 @functools.partial(jax.vmap, in_axes=(0, 0, None))
 def _plan(model: strided.Lifted, covariance: Array, designs: Array) -> Plan:
     def step(covariance: Array, design: Array) -> tuple[Array, Plan]:

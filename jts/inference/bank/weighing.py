@@ -109,7 +109,8 @@ def infer(
     kinds = len(panel.powers)
     log_prior = np.repeat(stock.log_prior, kinds)
     prior = pooling.normalised(log_prior[None])[0] + likelihood.TINY
-    picks = np.empty((len(order), settings.kept), np.int64)
+    kept = earlier[0].shape.shape[1] if earlier else settings.keeps(*panel.values.shape)
+    picks = np.empty((len(order), kept), np.int64)
     log_evidence, sizes = np.empty((2, len(order)))
     votes = dict(earlier[0].votes) if earlier else {}
     for rows in track(chunks, "Weighing candidates"):
@@ -126,7 +127,7 @@ def infer(
         weights, votes = pooling.by_pool(alone, prior, settings.pooling, pools[rows], votes)
         # With the transform first, so that each gets its share.
         weights = weights.reshape(table.scores.shape).swapaxes(1, 2).reshape(len(rows), -1)
-        picks[rows] = pooling.resampled(weights, settings.kept)
+        picks[rows] = pooling.resampled(weights, kept)
 
     log_evidence[judged.counts != panel.counts] = np.nan
     transforms, picked = np.divmod(picks, len(stock.points))
@@ -151,7 +152,8 @@ def _search(
     size, whole = settings.candidates, len(scouts) == len(panel.values)
     if settings.trust < RECENT < panel.ends[scouts].max():
         affordable = LONG_WORK / _work(space, panel, scouts)
-        size, whole = min(size, max(int(affordable), 2 * settings.kept)), False
+        least = 2 * settings.keeps(*panel.values.shape)
+        size, whole = min(size, max(int(affordable), least)), False
         panel, scouts = panel.latest(scouts, RECENT), np.arange(len(scouts))
     # A bank that is thinned afterwards would lose what more rounds bring.
     affordable = whole * SPARE_WORK / (_work(space, panel, scouts) * settings.candidates / 2)

@@ -2,10 +2,8 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,15 +12,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jts.errors import InputError, require_count
 from jts.inference import export
 from jts.inference.nested.problems import Problem, parameters_of
+from jts.kernels import compiling
 from jts.kernels.nested import compression
 from jts.kernels.nested.bridge import bridge
 from jts.kernels.nested.compression import State
 from jts.kernels.nested.cube import at_edge, resampled
 from jts.kernels.nested.noise import stream
-from jts.kernels.precision import is_tracing
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # Past this error, the bridge rests on too few points to be believed.
 WIDEST_BRIDGE = 0.25
@@ -146,33 +141,19 @@ class Result(NamedTuple):
         )
 
 
-def _compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """On a CPU, LLVM's further optimisation would add a sixth to compilation, and gain nothing.
-
-    Only an outermost `jit` may say so.
-    """
-    plain = eqx.filter_jit(function)
-    quick = eqx.filter_jit(function, compiler_options={"xla_backend_optimization_level": 1})  # type: ignore[call-overload]
-
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return (plain if is_tracing() or jax.default_backend() != "cpu" else quick)(*args, **kwargs)
-
-    return call
-
-
-@_compiled
+@compiling.filter_jit
 def start(key: PRNGKeyArray, problem: Problem, live: int, draws: int) -> State:
     return compression.start(key, problem.log_likelihood, len(problem.periodic), live, draws // 2)
 
 
-@_compiled
+@compiling.filter_jit
 def advance(state: State, problem: Problem, until: Any, settings: Settings) -> State:
     most_steps = settings.max_steps or 20 + 8 * len(problem.periodic)
     limits = until, settings.remaining, settings.memory, most_steps
     return compression.advance(state, problem.log_likelihood, problem.periodic, *limits)
 
 
-@_compiled
+@compiling.filter_jit
 def conclude(state: State, problem: Problem, settings: Settings) -> Result:
     live, kept, dtype = len(state.labels), len(state.tally.draws.cube), state.labels.dtype
     tally, error = compression.finish(

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jts.inference.nested.problems import Problem, parameters_of
 from jts.inference.sequential.renewal import Method, Nested
+from jts.kernels import compiling
 from jts.kernels.nested.cube import at_edge, inside, resampled
 
 # Observations are scored in chunks of this many, so that a short history costs little.
@@ -91,7 +92,7 @@ class Step(NamedTuple):
     failed: Bool[Array, ""]
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def start(model: Model, key: PRNGKeyArray, y: Any, x: Any, particles: int, window: int) -> State:
     own, later = jax.random.split(key)
     cube = inside(jax.random.uniform(own, (particles, len(model.prior.periodic))))
@@ -115,7 +116,7 @@ def start(model: Model, key: PRNGKeyArray, y: Any, x: Any, particles: int, windo
     )
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def predict(model: Model, state: State, x: Any) -> Prediction:
     key, weights = _key(state, 0), state.weights
 
@@ -135,7 +136,7 @@ def predict(model: Model, state: State, x: Any) -> Prediction:
     return Prediction(jax.vmap(median)(keys, chosen).mean(axis=0), jax.vmap(draw)(keys, chosen))
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def update(model: Model, state: State, y: Any, x: Any) -> tuple[State, Step]:
     y = jnp.asarray(y, state.history.y.dtype)
     known = ~jnp.any(jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves((y, x))]))

@@ -24,6 +24,7 @@ from jts.inference.shared import beliefs, terms
 from jts.inference.shared.beliefs import Belief
 from jts.inference.shared.groups import Groups
 from jts.inference.shared.terms import Dynamic, Evidence, Fixed, Term
+from jts.kernels import compiling
 from jts.reporting import track
 
 # With counts, no update moves a signal by more than this, since Newton's steps can overshoot.
@@ -181,7 +182,7 @@ def _is_noise(term: Block) -> bool:
     return isinstance(term, Noise) and term.by is None
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def observation(scores: Any, data: Data, density: Density) -> Any:
     """The bound `Noise` or `Observation` for each row of `scores`, with a last axis of one."""
 

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +20,7 @@ from jts.blocks.unrolling import Unrolling
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.shared import beliefs
 from jts.inference.shared.beliefs import Belief
-from jts.kernels import kalman
+from jts.kernels import compiling, kalman
 from jts.kernels.batching import batches, concatenate, take
 from jts.kernels.lattice import lattice
 from jts.kernels.precision import seed_of
@@ -276,12 +275,12 @@ def _lowered(scores: np.ndarray, data: Data, density: Density, number: int) -> C
     return jax.device_get(_lower(scores, data._replace(clock=None), density, number))
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _lower(scores: Any, data: Data, density: Density, number: int) -> Component:
     return jax.vmap(lambda own: _bound(own, data, density, number).lower())(scores)
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _filter(
     scores: Any,
     y: Any,
@@ -310,7 +309,7 @@ def _filter(
     return (jax.vmap(likelihood)(*inputs),)
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _tails(
     scores: Any, factors: Any, slope: Any, curvature: Any, data: Data, density: Density, number: int
 ) -> tuple[Array, Array]:
@@ -335,7 +334,7 @@ def _tails(
     return jax.vmap(one)(scores, factors, slope, curvature)
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _onward(
     scores: Any, normals: Any, end: Any, data: Data, density: Density, number: int
 ) -> Array:

@@ -68,7 +68,8 @@ class Banking:
                 old.space, panel, old.candidates, before, starts, self.settings
             )
         sizes = refinement.effective_sizes(pooling.normalised(after.log_weights))
-        stale |= grown & ((sizes < WORN * self.settings.kept) | screens & (surprises > SURPRISING))
+        worn = sizes < WORN * after.log_weights.shape[1]
+        stale |= grown & (worn | screens & (surprises > SURPRISING))
         if self._needs_all(old, stale):
             return self.fitted(raw)
         pools = self.pools[raw.rows]

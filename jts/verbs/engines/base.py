@@ -6,7 +6,6 @@ import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from jts.blocks.nonlinear import HeavyNoise
 from jts.errors import InputError
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.scaling import Scaling
+from jts.kernels import compiling
 from jts.kernels.precision import eagerly, seed_of
 from jts.reporting import unused
 from jts.series.calendar import Calendar
@@ -179,7 +179,7 @@ class Engine(abc.ABC):
             yield Components(drawn.row, drawn.first, parts, moving)
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _realise(key: PRNGKeyArray, z: Any, sigmas: Any, data: Data, density: Density) -> tuple:
     def one(key: PRNGKeyArray, z: Array, sigma: Array) -> tuple:
         realised = density.realise(key, z, sigma, data)

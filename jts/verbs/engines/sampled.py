@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from jts.inference import dependence, diagnostics, sampling
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.methods import Method, name_of
 from jts.inference.scaling import Scaling
+from jts.kernels import compiling
 from jts.kernels.batching import take
 from jts.reporting import track
 from jts.verbs import description
@@ -158,7 +158,7 @@ class Sampled(Engine):
         return np.swapaxes(rows, 0, 1)
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _scales(key: PRNGKeyArray, scores: Array, data: Data, density: Density) -> tuple[Array, Array]:
     """The overall scale of each draw, and whether the draws are possible."""
     flat = scores.reshape(scores.shape[0] * scores.shape[1], -1)
@@ -171,7 +171,7 @@ def _scales(key: PRNGKeyArray, scores: Array, data: Data, density: Density) -> t
     return sigmas.reshape(scores.shape[:2]), (weighed.log_likelihood > -np.inf).all()
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _paths(
     key: PRNGKeyArray,
     z: Any,
@@ -189,6 +189,6 @@ def _paths(
     return over_draws(path, jax.random.split(key, len(z)), z, sigmas)
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _predict(z: Any, sigmas: Any, data: Data, density: Density) -> tuple[Array, Array]:
     return jax.vmap(density.predict, (0, 0, None))(z, sigmas, data)

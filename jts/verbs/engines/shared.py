@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -24,6 +23,7 @@ from jts.inference.settings import Conjugate
 from jts.inference.shared import sweeps, terms
 from jts.inference.shared.groups import Groups
 from jts.inference.shared.joint import Places
+from jts.kernels import compiling
 from jts.kernels.batching import take
 from jts.kernels.precision import seed_of
 from jts.reporting import track
@@ -244,6 +244,6 @@ class Joined(Sampled):
         return jax.device_put(self.found.scores[0])
 
 
-@eqx.filter_jit
+@compiling.filter_jit
 def _own_scores(u: Any, places: Places, steps: int) -> jax.Array:
     return jax.vmap(jax.vmap(lambda own: places.scores(own, steps)))(u)

@@ -1,0 +1,47 @@
+"""`jit`, with XLA told how much effort to spend. On a CPU, compiling is most of a small job."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+R = TypeVar("R")
+
+# LLVM's levels. The first compiles in half the time, and its loops take about twice as long. Those
+# above the second take longer to compile, and gain nothing here.
+HASTY, USUAL = 0, 1
+# XLA's older code generator takes half the time of its newer one. Later versions have only that.
+OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+def is_tracing() -> bool:
+    """Whether a caller's transformation is open, as it may be though no argument is traced."""
+    state = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return state != get_opaque_trace_state()
+
+
+def jit(function: Callable[..., R], effort: int | None = USUAL, **options: Any) -> Callable[..., R]:
+    """`jax.jit`. With no `effort`, XLA's defaults apply."""
+    return _outermost(functools.partial(jax.jit, **options), function, effort)
+
+
+def filter_jit(function: Callable[..., R]) -> Callable[..., R]:
+    """`jit` of the arguments that are arrays, with all else static."""
+    return _outermost(eqx.filter_jit, function, USUAL)
+
+
+def _outermost(compiler: Callable, function: Callable, effort: int | None) -> Callable:
+    """Only the outermost `jit` may have options."""
+    options = {"xla_backend_optimization_level": effort, **OLDER_GENERATOR}
+    plain, quick = compiler(function), compiler(function, compiler_options=options)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        applies = effort is not None and jax.default_backend() == "cpu" and not is_tracing()
+        return (quick if applies else plain)(*args, **kwargs)
+
+    return call
