@@ -1,5 +1,7 @@
 """Run one feature twice on the tables in a folder, and print the seconds of each call."""
 
+import contextlib
+import functools
 import json
 import sys
 import time
@@ -19,7 +21,6 @@ class Feature(NamedTuple):
     command: str | None  # the same job; {} stands for its model
     model: str = ""
     usual: int = 500  # series
-    peer: str | None = None
 
 
 def forecast(name: str = "sales", model: str | None = None, **options: Any) -> None:
@@ -56,6 +57,32 @@ def nested() -> None:
     jts.nested.run(jax.random.key(0), normal, stretched, ndim=2, args=(y / y.max(),))
 
 
+def sequential() -> None:
+    import jax
+
+    y = sales().values.ravel()
+    learner = jts.sequential.Learner(law, stretched, ndim=2, method=jts.sequential.MH())
+    learner.scan(jax.random.key(0), y / y.max())
+
+
+def kalman() -> None:
+    level = jts.blocks.parse("RandomWalk(scale=0.5, initial=Normal(0, 1000)) + Noise(1)")
+    jts.kalman.smooth(jts.blocks.state_space(level), sales().values.ravel())
+
+
+def synthetic() -> None:
+    import jax
+
+    curve = jts.synthetic.curve(jax.numpy.sin, sales().values.size)
+    jts.synthetic.generate(jax.random.key(0), curve)
+
+
+def law(x: Any, _: None) -> Any:
+    from numpyro.distributions import Normal
+
+    return Normal(x[0], x[1])
+
+
 def normal(x: Any, y: Any) -> Any:
     from jax.scipy.stats import norm
 
@@ -69,17 +96,16 @@ def stretched(u: Any) -> Any:
 OUT = "--horizon 12 --out out.parquet"
 FORECAST = f"forecast sales.parquet {OUT}"
 FEATURES = {
-    "automatic": Feature(forecast, FORECAST, peer="AutoETS"),
-    "counts": Feature(lambda: forecast("counts"), f"forecast counts.parquet {OUT}", peer="AutoETS"),
+    "automatic": Feature(forecast, FORECAST),
+    "counts": Feature(lambda: forecast("counts"), f"forecast counts.parquet {OUT}"),
     "given model": Feature(lambda: forecast(model=SEASONAL), FORECAST + " --model {}", SEASONAL),
     "holidays": Feature(lambda: forecast(holidays="DE"), FORECAST + " --holidays DE"),
     "hierarchy": Feature(
         lambda: forecast(hierarchy="region/series"),
         FORECAST + " --hierarchy region/series",
-        peer="AutoETS",
     ),
     "shared": Feature(lambda: forecast(model=SHARED), FORECAST + " --model {}", SHARED),
-    "update": Feature(update, f"update fit.jts new.parquet {OUT} --save next.jts", peer="AutoETS"),
+    "update": Feature(update, f"update fit.jts new.parquet {OUT} --save next.jts"),
     "backtest": Feature(
         lambda: jts.backtest(sales(), 12, 4).scores(), f"backtest sales.parquet {OUT}"
     ),
@@ -105,19 +131,29 @@ FEATURES = {
     "search": Feature(
         lambda: jts.search(sales(), budget=4).to_frame(), "search sales.parquet --budget 4", usual=2
     ),
-    "NUTS": Feature(
-        lambda: forecast(model=LEVEL, method="nuts"),
-        FORECAST + " --method nuts --model {}",
-        LEVEL,
-        usual=2,
-    ),
+    **{
+        name: Feature(
+            functools.partial(forecast, model=LEVEL, method=name.lower()),
+            f"{FORECAST} --method {name.lower()} --model {LEVEL}",
+            usual=2,
+        )
+        for name in ("NUTS", "MH", "VI")
+    },
+    "simulate": Feature(lambda: jts.simulate(SEASONAL, 120, draws=len(sales().names)), None),
     "nested": Feature(nested, None, usual=2),
+    "sequential": Feature(sequential, None, usual=2),
+    "likelihoods": Feature(
+        lambda: jts.likelihoods.rank(sales().values[:, -1], 1), None, usual=1000
+    ),
+    "kalman": Feature(kalman, None),
     "conjugate": Feature(conjugate, None),
+    "running": Feature(lambda: jts.running.add(jts.running.Variance(), sales()).value, None),
+    "align": Feature(lambda: sales().align(step="quarter"), None),
+    "CSV": Feature(lambda: jts.write(jts.read("sales.csv"), "out.csv"), None),
+    "synthetic": Feature(synthetic, None),
 }
 
 if __name__ == "__main__":
-    import contextlib
-
     seconds = []
     with contextlib.chdir(Path(sys.argv[2])):
         for _ in range(2):

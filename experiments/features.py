@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import simulated
 from feature_once import FEATURES, Feature
+from feature_peers import PEERS
 from processes import timed
 
 import jts
@@ -18,7 +19,6 @@ from jts.edges.results import Results
 from jts.reporting import log
 
 HERE = Path(__file__).parent.resolve()
-SAMPLE = 100  # series on which a peer is timed
 
 
 class Config(configs.Config):
@@ -30,17 +30,16 @@ class Config(configs.Config):
 def run(config: Config, results: Results) -> None:
     rows = []
     for name in config.only or FEATURES:
-        feature, pace = FEATURES[name], None
+        feature = FEATURES[name]
         for count in sorted({max(round(size * feature.usual), 1) for size in config.sizes}):
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 write_tables(count, name, config.seed)
                 row = {"feature": name, "series": count, **measure(name, feature)}
-                if feature.peer and config.peer_python:
-                    pace = pace or peer_pace(name, feature.peer, config.peer_python)
-                    row["peer"] = pace[0] + pace[1] * count
+                if name in PEERS and config.peer_python:
+                    row |= measure_peer(name, config.peer_python)
             rows.append(row)
             log.info(
-                "%s", {key: round(x, 2) if isinstance(x, float) else x for key, x in row.items()}
+                "%s", {key: round(x, 3) if isinstance(x, float) else x for key, x in row.items()}
             )
     results.table("features", pd.DataFrame(rows))
 
@@ -52,6 +51,8 @@ def write_tables(count: int, name: str, seed: int) -> None:
     table[~last].to_parquet("sales.parquet")
     table[last].to_parquet("new.parquet")
     as_counts(table[~last]).to_parquet("counts.parquet")
+    if name == "CSV":
+        table[~last].to_csv("sales.csv", index=False)
     if name == "update":
         jts.save(jts.fit(jts.read("sales.parquet")), "fit.jts")
     if name == "reconcile":
@@ -77,11 +78,10 @@ def measure(name: str, feature: Feature) -> dict[str, float]:
     return row
 
 
-def peer_pace(name: str, peer: str, python: Path) -> tuple[float, float]:
-    """Its seconds to start, and for each series. It only fits and forecasts them."""
-    table = simulated.monthly(SAMPLE).assign(time=lambda t: t.index % 120)
-    (as_counts(table) if name == "counts" else table).to_parquet("train.parquet")
-    command = [python, HERE / "forecast_once.py", peer, ".", "--horizon", 12, "--season", 12]
-    done = timed(command, Path())
-    (call,) = json.loads(done.output)
-    return done.seconds - call, call / SAMPLE
+def measure_peer(name: str, python: Path) -> dict:
+    """Cold is a whole process with one call. A sample's time is scaled to all the series."""
+    done = timed([python, HERE / "feature_peers.py", name, "."], Path())
+    found = json.loads(done.output)
+    warm = found["second"] * found["scale"]
+    cold = done.seconds - found["less"] - 2 * found["second"] + warm
+    return {"peer": found["name"], "peer cold": cold, "peer warm": warm}

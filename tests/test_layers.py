@@ -6,31 +6,27 @@ import pytest
 import jts
 
 ROOT = Path(jts.__file__).parent
-LAYERS = [
-    {"choices", "errors", "reporting"},
-    {"kernels", "kalman"},
-    {"series", "conjugate", "running", "synthetic"},
-    {"blocks", "hierarchy"},
-    {"inference", "nested", "sequential", "likelihoods"},
-    {"verbs"},
-    {"edges", "__init__", "__main__"},
-]
-HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
+# Every other file at the top is a public name, which the folders may not import.
+BASE = {"choices", "errors", "reporting"}
+FOLDERS = ["kernels", "series", "hierarchy", "blocks", "inference", "verbs", "edges"]
 
 
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.rglob("*.py")), ids=lambda path: str(path.relative_to(ROOT))
-)
-def test_imports_point_down(path):
-    own = path.relative_to(ROOT).parts[0].removesuffix(".py")
-    modules = set()
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            modules |= (
-                {node.module} if isinstance(node, ast.ImportFrom) else {n.name for n in node.names}
-            )
-    used = [
-        [*module.split("."), "__init__"][1] for module in modules if module.split(".")[0] == "jts"
-    ]
-    assert all(HEIGHT[name] <= HEIGHT[own] for name in used)
-    assert own != "kernels" or "pandas" not in modules
+def imported(path):
+    nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+    plain = {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
+    return plain | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+
+
+def test_every_folder_is_a_layer():
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(FOLDERS)
+
+
+@pytest.mark.parametrize("folder", [*sorted(BASE), *FOLDERS])
+def test_imports_point_down(folder):
+    below = set() if folder in BASE else {*BASE, *FOLDERS[: FOLDERS.index(folder) + 1]}
+    for path in [ROOT / f"{folder}.py"] if folder in BASE else (ROOT / folder).rglob("*.py"):
+        modules = imported(path)
+        layers = {name.split(".")[1] for name in modules if name.startswith("jts.")}
+        assert layers <= below, path
+        assert folder == "edges" or "jts" not in modules, path
+        assert folder != "kernels" or "pandas" not in modules, path

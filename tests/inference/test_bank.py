@@ -16,6 +16,7 @@ from jts.blocks import binding
 from jts.blocks.base import Units
 from jts.blocks.priors import quantiles
 from jts.inference import refinement
+from jts.inference.bank import weighing
 from jts.inference.candidates import Space
 from jts.kernels.lattice import lattice
 from jts.kernels.precision import eagerly
@@ -126,7 +127,7 @@ def test_refinement_rescues_collapsed_weights_without_bias():
     coarse, refined = jts.fit(series, model, method=jts.Bank(refine=False)), jts.fit(series, model)
     assert coarse.engine.posterior.effective_size[0] < 2
     assert "few candidates" in coarse.summary().notes[0]
-    assert refined.engine.posterior.effective_size[0] >= bank.COLLAPSED
+    assert refined.engine.posterior.effective_size[0] >= weighing.COLLAPSED
     assert refined.log_evidence[0] == pytest.approx(expected, abs=0.15)
 
 

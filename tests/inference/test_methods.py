@@ -185,3 +185,12 @@ def test_search_finds_each_series_own_structure():
     result = jts.search(jts.TimeSeries.from_array(values), budget=7)
     assert list(map(repr, result.best)) == ["RandomWalk()", "GlobalTrend()"]
     assert len(result.to_frame()) <= 14
+
+
+def test_a_constant_series_decomposes_into_its_constant():
+    values = np.array([[3.0] * 12, np.arange(12) % 5 + 0.5])
+    for rows in (values[:1], values):
+        parts = jts.decompose(jts.fit(jts.TimeSeries.from_array(rows), "RandomWalk()"))
+        first = parts.to_frame().head(24).groupby("component")["mean"].unique()
+        assert first.map(list).to_dict() == {"constant": [3], "noise": [0]}
+        assert jts.plot(parts).axes

@@ -120,3 +120,20 @@ def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path):
 def test_values_that_single_precision_would_round_to_a_point_are_refused():
     with pytest.raises(jts.InputError, match="needs float64"):
         jts.fit(jts.TimeSeries.from_array(7e9 + np.arange(20) % 3), precision="float32")
+
+
+def test_single_precision_loses_no_candidate_to_a_vague_start():
+    hours, rng = np.arange(400), np.random.default_rng(0)
+    series = jts.TimeSeries.from_array(np.sin(hours * np.pi / 12) + 0.01 * rng.normal(size=400))
+    model = "RandomWalk(scale=0.001) + Seasonal(168, 30, 0.01, 0, 48) + Noise(0.01)"
+    single, double = (jts.fit(series, model, precision=p) for p in ("float32", "float64"))
+    assert single.status.tolist() == ["ok"]
+    ahead = [jts.forecast(fit, 24).mean for fit in (single, double)]
+    np.testing.assert_allclose(*ahead, atol=0.01)
+
+
+def test_a_brief_job_gives_the_same_forecast():
+    series = jts.TimeSeries.from_frame(table(12), keys="region,shop")
+    with devices.briefly(True):
+        hasty = jts.forecast(jts.fit(series), 4).mean
+    np.testing.assert_allclose(hasty, jts.forecast(jts.fit(series), 4).mean, rtol=1e-5)

@@ -240,3 +240,24 @@ def test_a_key_whose_accent_is_composed_differently_is_the_same_series():
     )
     new = {"series": ["Ko\u0308ln"], "time": [8], "value": [9.0]}
     assert jts.update(fit, new).series.shape == (1, 9)
+
+
+def test_local_times_that_begin_in_the_repeated_hour_are_refused_unless_they_say_which():
+    hours = pd.date_range(end="2024-10-27 00:00", periods=30, freq="h", tz="UTC")
+    series = jts.TimeSeries.from_array(sales(1)[0, :30], hours.tz_convert("Europe/Berlin"))
+    fit = jts.fit(series, "RandomWalk()")
+    with pytest.raises(jts.InputError, match="02:00:00, which came twice in Europe/Berlin"):
+        jts.update(fit, {"time": ["2024-10-27 02:00", "2024-10-27 03:00"], "value": [91.0, 92.0]})
+    last = series.values[0, -1]
+    for times, values in (
+        (["2024-10-27 02:00+01:00", "2024-10-27 03:00+01:00"], [91.0, 92.0]),
+        (["2024-10-27 02:00", "2024-10-27 02:00", "2024-10-27 03:00"], [last, 91.0, 92.0]),
+    ):
+        updated = jts.update(fit, {"time": times, "value": values})
+        assert updated.series.values[0, -3:].tolist() == [last, 91, 92]
+
+
+def test_new_rows_may_spell_their_columns_in_another_case():
+    fit = jts.fit(monthly(sales(2)[:, :60], ["a", "b"]), "RandomWalk()")
+    rows = {"Series": ["b", "a"], "TIME": ["2023-01"] * 2, "Value": [91.0, 92.0]}
+    assert jts.update(fit, rows).series.values[:, -1].tolist() == [92, 91]
