@@ -29,6 +29,8 @@ def read(
 
     Each guess and each row left out is logged, to the logger `jts` at the level INFO.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError("read takes a file's path. For a frame, use jts.TimeSeries.from_frame.")
     with naming(path):
         return TimeSeries.from_frame(table(path, sheet, options.get("keys")), **options)
 

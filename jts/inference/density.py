@@ -288,10 +288,10 @@ class Density:
         return linear._replace(space=space), jnp.asarray(y).at[0].set(jnp.nan)
 
 
-def over_draws(function: Callable, *draws: Any) -> Any:
+def over_draws(function: Callable, *draws: Any, at_once: int = DRAWS_AT_ONCE) -> Any:
     """`vmap`, a few draws at a time, since each may hold a covariance for every step."""
     count = len(draws[0])
-    size = min(count, DRAWS_AT_ONCE)
+    size = min(count, at_once)
     # A remainder would be compiled apart.
     index = np.resize(np.arange(count), (-(-count // size), size))
     results = jax.lax.map(lambda rows: jax.vmap(function)(*(each[rows] for each in draws)), index)

@@ -98,6 +98,8 @@ def thinned(
 
 def _flattened(log_weights: np.ndarray, size: float) -> np.ndarray:
     """The weights, raised to the largest power up to 1 that leaves them worth `size` candidates."""
+    if (effective_sizes(whole := normalised(log_weights)) >= size).all():
+        return whole
     low, high = np.full((len(log_weights), 1), -30.0), np.zeros((len(log_weights), 1))
     for _ in range(12):
         middle = (low + high) / 2

@@ -1,6 +1,7 @@
 """Fixed batch shapes, so that a few compiled kernels serve every input."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -14,6 +15,11 @@ def batches(items: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, int]]:
     for start in range(0, len(items), size):
         real = items[start : start + size]
         yield np.resize(real, size), len(real)
+
+
+def one_ahead(calls: Iterable[T]) -> Iterator[T]:
+    """Each once the next has been started, so that a device works while the host does."""
+    return (first for first, _ in itertools.pairwise(itertools.chain(calls, [None])))  # type: ignore[misc]
 
 
 def take(tree: T, index: Any) -> T:

@@ -71,11 +71,14 @@ def filter(model: StateSpace, y: Float[Array, " steps"]) -> Filtered:
     [0.0, 1.0, 1.0]
     """
     model, y = _promoted(model, y)
-    return _filter(model, y, jnp.isnan(y))
+    return _filter(model, y, jnp.isnan(y))[0]
 
 
-def _filter(model: StateSpace, y: Array, missing: Array) -> Filtered:
-    """Under `vmap`, series that share `missing` share their covariances too."""
+def _filter(model: StateSpace, y: Array, missing: Array) -> tuple[Filtered, Array]:
+    """With each value's covariance with the state, which spares callers the states' own.
+
+    Under `vmap`, series that share `missing` share their covariances too.
+    """
 
     def step(state: Gaussian, now: StateSpace, inputs: tuple) -> tuple[Gaussian, tuple]:
         mean, cross = _dot(now.loading, state.mean), _dot(state.covariance, now.loading)
@@ -89,13 +92,15 @@ def _filter(model: StateSpace, y: Array, missing: Array) -> Filtered:
         following = Gaussian(
             _moved(now.transition, filtered.mean), (spread + spread.T) / 2 + now.disturbance
         )
-        return following, (state, filtered, mean, variance)
+        return following, (state, filtered, mean, variance, cross)
 
-    _, (predicted, filtered, mean, variance) = _scan(step, model.initial, model, (y, missing))
+    _, (predicted, filtered, mean, variance, cross) = _scan(
+        step, model.initial, model, (y, missing)
+    )
     error, precision = _surprise(y, missing, mean, variance)
     log_variance = jnp.log(jnp.where(missing, 1, 2 * jnp.pi * variance))
     log_likelihood = -jnp.sum(log_variance + error**2 * precision) / 2
-    return Filtered(log_likelihood, predicted, filtered, mean, variance)
+    return Filtered(log_likelihood, predicted, filtered, mean, variance), cross
 
 
 @precise
@@ -125,18 +130,17 @@ def smooth(model: StateSpace, y: Float[Array, " steps"]) -> Gaussian:
 
 def _smoothed_means(model: StateSpace, y: Array, missing: Array) -> Float[Array, "steps d"]:
     """The means of `smooth`, in less time. Durbin and Koopman's fast smoother, section 4.6."""
-    forward = _filter(model, y, missing)
+    forward, crosses = _filter(model, y, missing)
 
     def back(later: Array, now: StateSpace, inputs: tuple) -> tuple[Array, Array]:
         cross, error, precision = inputs
         score = _moved(now.transition.T, later)
         return score + now.loading * (error - _dot(cross, score)) * precision, later
 
-    crosses = _dot(forward.predicted.covariance, model.loading[..., None, :])
     inputs = (crosses, *_surprise(y, missing, forward.mean, forward.variance))
     first, scores = _scan(back, jnp.zeros_like(model.initial.mean), model, inputs, reverse=True)
     start = model.initial.mean + _dot(model.initial.covariance, first)
-    return _walk(model, start, _dot(model.disturbance, scores[:, None, :]))
+    return _walk(model, start, _each_step(model.disturbance, scores))
 
 
 @precise
@@ -159,7 +163,7 @@ def generate(
     """The states that these standard normals stand for."""
     first = model.initial.mean + _dot(linalg.root(model.initial.covariance), start)
     root = jax.vmap(linalg.root) if model.disturbance.ndim == 3 else linalg.root
-    return _walk(model, first, _dot(root(model.disturbance), shocks[:, None, :]))
+    return _walk(model, first, _each_step(root(model.disturbance), shocks))
 
 
 @precise
@@ -202,6 +206,13 @@ def _promoted(*trees: object) -> tuple:
 def _dot(left: Array, right: Array) -> Array:
     """Along the last axis. Under `vmap`, tiny matrix products cost many times as much."""
     return jnp.sum(left * right, axis=-1)
+
+
+def _each_step(matrix: Float[Array, "*steps d d"], vectors: Float[Array, "steps d"]) -> Array:
+    """A large matrix would be copied for every step, were the product written as a sum."""
+    if matrix.ndim == 2 and len(matrix) > SMALL:
+        return vectors @ matrix.T
+    return _dot(matrix, vectors[:, None, :])
 
 
 def _moved(transition: Float[Array, "p p"], states: Float[Array, "d *n"]) -> Float[Array, "d *n"]:

@@ -124,8 +124,8 @@ def test_values_that_single_precision_would_round_to_a_point_are_refused():
 
 def test_single_precision_loses_no_candidate_to_a_vague_start():
     hours, rng = np.arange(400), np.random.default_rng(0)
-    series = jts.TimeSeries.from_array(np.sin(hours * np.pi / 12) + 0.01 * rng.normal(size=400))
-    model = "RandomWalk(scale=0.001) + Seasonal(168, 30, 0.01, 0, 48) + Noise(0.01)"
+    series = jts.TimeSeries.from_array(np.sin(hours * np.pi / 12) + 0.02 * rng.normal(size=400))
+    model = "RandomWalk(scale=0.001) + Seasonal(168, 6, 0.001, 0, 48) + Noise(0.02)"
     single, double = (jts.fit(series, model, precision=p) for p in ("float32", "float64"))
     assert single.status.tolist() == ["ok"]
     ahead = [jts.forecast(fit, 24).mean for fit in (single, double)]

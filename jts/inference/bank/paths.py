@@ -22,7 +22,7 @@ from jts.inference.candidates import Candidates, Space
 from jts.inference.panel import Columns, Panel
 from jts.inference.scaling import Scaling
 from jts.kernels import compiling, devices, strided
-from jts.kernels.batching import batches, concatenate, groups, power_of_two, take
+from jts.kernels.batching import batches, concatenate, groups, one_ahead, power_of_two, take
 from jts.kernels.precision import seed_of
 from jts.reporting import track
 
@@ -92,6 +92,21 @@ def sample(
         wider = coefficients.widening(posterior, row, moves, panel.counts[row])
         return gains[states.shared[row]] @ moves, wider
 
+    def drawing(rows: np.ndarray, plans: Plan) -> Array:
+        own = [(np.random.default_rng([*seed, *streams[row]]), row) for row in rows]
+        scales = np.stack(
+            [sigmas(rng, posterior.shape[row], posterior.scale[row], pairs) for rng, row in own]
+        )
+        # Shuffled, or the draws of different series would share their candidates' order.
+        orders = np.stack([rng.permutation(pairs * kept) for rng, _ in own])
+        normals = np.stack([rng.standard_normal(mixes.picks.shape, np.float32) for rng, _ in own])
+        moved = None
+        if beliefs:
+            moved, wider = map(np.stack, zip(*(nudges(*pair) for pair in own), strict=True))
+            scales = scales * wider
+        inputs = plans, states.means[rows], moved, take(scaling, rows), scales, orders
+        return _draw(normals, *inputs, loadings[rows], mixes, horizon=horizon)
+
     sections = -(-len(np.unique(kinds[wanted])) * plan_size // PLANS_SIZE)
     if sections > 1:
         # Every section may need most of the plans, so only few series to each bounds memory.
@@ -101,28 +116,14 @@ def sample(
         owners = section[firsts // kept]
         needed = states.shared[owners, firsts % kept]
         plans = _plans(space, panel, bank, states, future, needed, owners, (strides, size))
-        for batch, real in track(list(batches(np.arange(len(section)), at_once)), "Drawing paths"):
-            rows = section[batch]
-            generators = [np.random.default_rng([*seed, *streams[row]]) for row in rows]
-            own = list(zip(generators, rows, strict=True))
-            scales = np.stack(
-                [sigmas(rng, posterior.shape[row], posterior.scale[row], pairs) for rng, row in own]
+        calls = (
+            (section[batch[:real]], drawing(section[batch], take(plans, rows_of_plans[batch])))
+            for batch, real in track(
+                list(batches(np.arange(len(section)), at_once)), "Drawing paths"
             )
-            # Shuffled, or the draws of different series would share their candidates' order.
-            orders = np.stack([rng.permutation(pairs * kept) for rng in generators])
-            keys = np.stack([rng.integers(2**32, size=2, dtype=np.uint32) for rng in generators])
-            moved = None
-            if beliefs:
-                moved, wider = map(np.stack, zip(*(nudges(*pair) for pair in own), strict=True))
-                scales = scales * wider
-            inputs = (
-                take(plans, rows_of_plans[batch]),
-                states.means[rows],
-                moved,
-                take(scaling, rows),
-            )
-            paths = _draw(keys, *inputs, scales, orders, loadings[rows], mixes, horizon=horizon)
-            yield rows[:real], np.asarray(paths)[:real, :, :draws]
+        )
+        for rows, paths in one_ahead(calls):
+            yield rows, np.asarray(paths)[: len(rows), :, :draws]
 
 
 def sigmas(
@@ -179,7 +180,7 @@ def _plan(model: strided.Lifted, covariance: Array, designs: Array) -> Plan:
 
 @devices.spread(8)
 def _draw(
-    keys: Array,
+    normals: Array,
     plans: Plan,
     means: Array,
     nudges: Array | None,
@@ -209,7 +210,7 @@ def _draw(
         return pairs + moves.reshape(-1, *pairs.shape[1:])[:horizon]
 
     def series(
-        key: Array,
+        own: Array,
         plans: Plan,
         means: Array,
         nudges: Array | None,
@@ -218,8 +219,6 @@ def _draw(
         order: Array,
         loading: Array,
     ) -> Array:
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
-        own = jax.random.normal(key, mixes.picks.shape, jnp.float32)
         # The pair of paths number order[j] takes the place j among this series' candidates.
         normals = dependence.shocks(mixes, loading, own)[:, order]
         normals = jnp.moveaxis(normals.reshape(*plans.root.shape[1:3], *sigmas.shape), 2, 0)
@@ -229,4 +228,4 @@ def _draw(
             horizon, -1
         )
 
-    return jax.vmap(series)(keys, plans, means, nudges, scaling, sigmas, orders, loadings)
+    return jax.vmap(series)(normals, plans, means, nudges, scaling, sigmas, orders, loadings)

@@ -16,6 +16,7 @@ ROUND = 128
 RUGGED_ROUNDS = 8
 # Once the weights are worth this many candidates, the evidence is known within this many nats.
 ROUGH_SIZE, ROUGH_ERROR = 4, 3.0
+SHAPE_KNOWN = 60  # effective candidates
 
 
 class Effort(NamedTuple):
@@ -57,7 +58,7 @@ def weigh(
 
     def weighed(points: np.ndarray) -> np.ndarray:
         rounds = np.split(ndtri(points), len(points) // ROUND)
-        return np.concatenate([np.asarray(log_likelihoods(scores)) for scores in rounds])
+        return np.concatenate([log_likelihoods(scores) for scores in rounds])
 
     points = lattice(ROUND * (RUGGED_ROUNDS if rugged else 2), dimensions)
     logs = weighed(points)
@@ -75,7 +76,9 @@ def weigh(
         hopeless = best + ROUGH_ERROR < effort.floor
         if not 0 < size < effort.wanted or number == effort.rounds or hopeless or not dimensions:
             break
-        added, sources = refinement.propose(points, log_weights, ROUND)
+        # Once the weights show the posterior's shape, a candidate is worth about half of one.
+        rounds = 1 if size < SHAPE_KNOWN else min(1 + int(2 * (effort.wanted - size)) // ROUND, 8)
+        added, sources = refinement.propose(points, log_weights, rounds * ROUND)
         points, logs = np.concatenate([points, added]), np.append(logs, weighed(added))
         proposals += sources
     return Weighted(ndtri(points), weights[0], logsumexp(log_weights), size)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -109,6 +110,10 @@ class Banked(Engine):
         words.loc[self._shifts.any(axis=1), "components"] += f", {SHIFTS}"
         return words
 
+    @property
+    def parameter_sets(self) -> int:
+        return math.gcd(SCALES_EACH * self.weighted.shape.shape[1], 32)
+
     def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
         for found in super().components(wanted, key, count):
             shifts = self._shifts[self.rows == found.row]
@@ -157,7 +162,11 @@ class Banked(Engine):
         for member in np.flatnonzero(wanted[self.rows]):
             kind, rng = self._kinds[member], np.random.default_rng(place.streams[member])
             slots = np.flatnonzero(posterior.choice.transforms[member] == kind)
-            slots = rng.permutation(np.resize(slots, SCALES_EACH * posterior.shape.shape[1]))
+            # Shuffled so that `thinned` still takes an even sample.
+            turns = np.arange(size := SCALES_EACH * posterior.shape.shape[1]).reshape(
+                self.parameter_sets, -1
+            )
+            slots = rng.permuted(slots[turns * len(slots) // size], axis=0).ravel()
             picks = posterior.choice.candidates[member, slots]
             sigmas = paths.sigmas(
                 rng, posterior.shape[member, slots], posterior.scale[member, slots], 1

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,9 +17,10 @@ from jts.blocks.effects import Coefficients, with_coefficients
 from jts.blocks.linear import Maybe, Noise, Zero
 from jts.blocks.nonlinear import HeavyNoise
 from jts.errors import InputError
-from jts.inference.density import Data, Density, over_draws
+from jts.inference.density import DRAWS_AT_ONCE, Data, Density, over_draws
 from jts.inference.scaling import Scaling
 from jts.kernels import compiling
+from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, seed_of
 from jts.reporting import unused
 from jts.series.calendar import Calendar
@@ -26,6 +28,8 @@ from jts.verbs.description import sharers
 from jts.verbs.inputs import Lookup
 
 Batch = tuple[np.ndarray, Float[np.ndarray, "rows horizon draws"]]
+# Steps × states × draws that are realised at one time.
+REALISED = 2**20
 # The columns of `Engine.report`, with what they hold where an engine says nothing.
 REPORT = {
     "method": "",
@@ -171,18 +175,45 @@ class Engine(abc.ABC):
             " show. Fit one model that you give."
         )
 
+    @property
+    def parameter_sets(self) -> int | None:
+        """How many of a series' draws of its parameters stand for them all. None if no few do."""
+        return None
+
     def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
-        for drawn in self.drawn(wanted):
-            inputs = key, *drawn.thinned(count), drawn.data, drawn.density
-            expected, moving = jax.device_get(_realise(*inputs))
-            parts = named(drawn.density.terms, drawn.scaling.restore(expected))
-            yield Components(drawn.row, drawn.first, parts, moving)
+        everyone, sets = self.drawn(wanted), min(self.parameter_sets or count, count)
+        for first in everyone:
+            room = REALISED // (len(first.data.y) * (first.density.space.states + 1))
+            size = min(room // DRAWS_AT_ONCE, int(wanted.sum()), 4) or 1
+            group = [first, *itertools.islice(everyone, size - 1)]
+            inputs = [(*drawn.thinned(sets), drawn.data) for drawn in group]
+            inputs = jax.tree.map(lambda *leaves: np.stack(leaves), *(inputs * size)[:size])
+            found = jax.device_get(_realise(key, *inputs, first.density, count, room))
+            for place, drawn in enumerate(group):
+                expected, moving = take(found, place)
+                parts = named(drawn.density.terms, drawn.scaling.restore(expected))
+                yield Components(drawn.row, drawn.first, parts, moving)
 
 
 @compiling.filter_jit
-def _realise(key: PRNGKeyArray, z: Any, sigmas: Any, data: Data, density: Density) -> tuple:
-    def one(key: PRNGKeyArray, z: Array, sigma: Array) -> tuple:
-        realised = density.realise(key, z, sigma, data)
-        return realised.expected, realised.moving
+def _realise(
+    key: PRNGKeyArray, z: Any, sigmas: Any, data: Data, density: Density, count: int, room: int
+) -> tuple:
+    """`count` draws for each of a few series, and up to `room` of them at a time.
 
-    return over_draws(one, jax.random.split(key, len(z)), z, sigmas)
+    The series share their random numbers, and the draws under one set of parameters their
+    covariance recursion. Those two would take most of the time.
+    """
+    repeats = -(-count // z.shape[1])
+    keys = jax.random.split(key, (z.shape[1], repeats))
+
+    def series(z: Array, sigmas: Array, data: Data) -> tuple:
+        def one(key: PRNGKeyArray, z: Array, sigma: Array) -> tuple:
+            realised = density.realise(key, z, sigma, data)
+            return realised.expected, realised.moving
+
+        at_once = min(room, DRAWS_AT_ONCE) // repeats or 1
+        found = over_draws(jax.vmap(one, (0, None, None)), keys, z, sigmas, at_once=at_once)
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf.swapaxes(0, 1), 0, 2)[:count], found)
+
+    return jax.vmap(series)(z, sigmas, data)
