@@ -88,10 +88,8 @@ def _filter(model: StateSpace, y: Array, missing: Array) -> tuple[Filtered, Arra
             state.mean + cross * error * precision,
             state.covariance - jnp.outer(cross, cross) * precision,
         )
-        spread = _moved(now.transition, _moved(now.transition, filtered.covariance).T)
-        following = Gaussian(
-            _moved(now.transition, filtered.mean), (spread + spread.T) / 2 + now.disturbance
-        )
+        spread = _spread(now.transition, filtered.covariance) + now.disturbance
+        following = Gaussian(_moved(now.transition, filtered.mean), spread)
         return following, (state, filtered, mean, variance, cross)
 
     _, (predicted, filtered, mean, variance, cross) = _scan(
@@ -220,6 +218,14 @@ def _moved(transition: Float[Array, "p p"], states: Float[Array, "d *n"]) -> Flo
     if size > SMALL:
         return jnp.concatenate([transition @ top, states[size:]])
     return jnp.concatenate([_dot(transition, top.T[..., None, :]).T, states[size:]])
+
+
+def _spread(transition: Float[Array, "p p"], covariance: Float[Array, "d d"]) -> Array:
+    """The covariance once moved. Only its first rows and columns change."""
+    size = len(transition)
+    top = _moved(transition, covariance[:size])
+    corner, side = _moved(transition, top[:, :size].T), top[:, size:]
+    return jnp.block([[(corner + corner.T) / 2, side], [side.T, covariance[size:, size:]]])
 
 
 def _walk(model: StateSpace, first: Array, shocks: Array) -> Array:

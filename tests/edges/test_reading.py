@@ -309,3 +309,8 @@ def test_too_many_rows_are_refused_before_they_are_parsed(suffix, tmp_path, monk
     monkeypatch.setattr("jts.series.layout.MAX_CELLS", 100)
     with pytest.raises(jts.InputError, match="rows are more than the limit of 100"):
         jts.read(path)
+
+
+def test_a_frame_is_sent_to_from_frame():
+    with pytest.raises(jts.InputError, match="from_frame"):
+        jts.read(pd.DataFrame({"y": [1.0]}))

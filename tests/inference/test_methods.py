@@ -110,6 +110,17 @@ def test_components_add_up_and_match_the_smoother():
     np.testing.assert_allclose(table["q0.1587"]["moving level"], low, atol=0.12)
 
 
+def test_a_series_decomposes_the_same_alone_and_among_others():
+    values = np.cumsum(np.random.default_rng(1).normal(size=(6, 30)), axis=1)
+    values[1, :7] = values[5, -3:] = np.nan
+    series = jts.TimeSeries.from_array(values, names=list("abcdef"))
+    parts = jts.decompose(jts.fit(series, "RandomWalk() + Noise()"), draws=100)
+    everyone = parts.to_frame().set_index("series")
+    for name in "bf":
+        alone = parts.to_frame(series=[name])
+        np.testing.assert_allclose(everyone.loc[name, "q0.9"], alone["q0.9"], atol=1e-6)
+
+
 def test_the_automatic_model_decomposes_in_the_datas_units(tmp_path):
     y = np.exp(3 + 0.03 * np.arange(48) + 0.3 * np.sin(np.arange(48) * np.pi / 6) + Y.mean() / 100)
     parts = jts.decompose(

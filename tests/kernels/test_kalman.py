@@ -147,3 +147,19 @@ def test_strided_filter_equals_the_plain_one(length):
     np.testing.assert_allclose(swept.predictions[:length, 0], plain.mean[:-1], atol=1e-8)
     np.testing.assert_allclose(swept.means[:, 0], plain.predicted.mean[-1], atol=1e-8)
     np.testing.assert_allclose(swept.covariance, plain.predicted.covariance[-1], atol=1e-8)
+
+
+def test_a_large_state_that_mostly_stands_still_is_smoothed_and_drawn_in_little_memory():
+    model, y = random_model(1, size=24, varying=True)
+    small = model._replace(transition=model.transition[:2, :2])
+    whole = small._replace(transition=np.eye(24))
+    whole.transition[:2, :2] = small.transition
+    with eagerly():
+        exact = kalman.smooth(whole, y)
+        np.testing.assert_allclose(kalman.smooth(small, y).mean, exact.mean, atol=1e-7)
+        keys = jax.random.split(jax.random.key(0), 2000)
+        draw = jax.jit(jax.vmap(lambda key: kalman.sample_states(key, small, y)))
+        scores = (draw(keys) - exact.mean) / np.sqrt(np.einsum("tii->ti", exact.covariance))
+        assert abs(scores.mean(axis=0)).max() < 0.1 and abs(scores.std(axis=0) - 1).max() < 0.08
+        memory = draw.lower(keys).compile().memory_analysis().temp_size_in_bytes
+    assert memory < 10 * scores.nbytes
