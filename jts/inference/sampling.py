@@ -49,7 +49,7 @@ def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> 
     if isinstance(method, Bank) or not unknowns:
         effort = Effort(method.candidates * 2 * method.refine if isinstance(method, Bank) else 0)
         members = track(range(count), "Weighing candidates")
-        found = (weigh(density, take(data, row), effort) for row in members)
+        found = (weigh(density, take(data, row), effort.for_evidence(unknowns)) for row in members)
         return concatenate([_one(_from_weights(each)) for each in found])
     kept = method.chains * method.draws if isinstance(method, NUTS | Metropolis) else DRAWS
     if count * kept * unknowns > MAX_DRAWN:
@@ -106,7 +106,7 @@ def log_evidence(
 ) -> tuple[float, float]:
     """Of one series, with its standard error."""
     if not density.width and density.dimensions(0) <= FEW:
-        found = weigh(density, data, effort)
+        found = weigh(density, data, effort.for_evidence(density.dimensions(0)))
         return found.log_evidence, found.error
     runs = np.array([_anneal(own, data, density) for own in jax.random.split(key, EVIDENCE_RUNS)])
     return logsumexp(runs) - np.log(len(runs)), runs.std(ddof=1) / np.sqrt(len(runs))

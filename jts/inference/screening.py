@@ -120,13 +120,15 @@ def _screened(values: np.ndarray, lags: list[int], open_to: np.ndarray) -> Scree
         scaled = (values + offset) * np.exp(np.where(logged, by, 0)) - offset
         return np.where(by == 0, values, np.where(logged, np.maximum(scaled, 0), values + by))
 
-    excess, shifts = _departures(*known, lags, np.zeros(values.shape, bool))
+    excess, shifts = _departures(*known, lags, doubted := np.zeros(values.shape, bool))
     # Outliers mislead about their neighbours and their season, so look again without them.
     for _ in range(SECOND_LOOKS):
+        # Doubt stays, or the two values beside a shift would be accused and cleared by turns.
+        doubted |= excess != 0
         if (rows := excess.any(axis=1)).any():
             own = [part[rows] for part in known]
             excess[rows], shifts[rows] = _departures(
-                own[0], own[1], own[2], own[3], lags, excess[rows] != 0
+                own[0], own[1], own[2], own[3], lags, doubted[rows]
             )
     plain = moved(values, -excess)
     return Screened(plain, moved(plain, np.cumsum(shifts[:, ::-1], axis=1)[:, ::-1] - shifts))

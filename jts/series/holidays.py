@@ -124,7 +124,9 @@ def _read(table: Table) -> pd.DataFrame:
             "A table of holidays has the columns holiday and date, and a row for each day."
         )
     table = table.with_frame(table.frame[(table.frame.astype("str").fillna("") != "").any(axis=1)])
-    when = times.parse(table.frame[date], None, None, False)
+    # They must be dates, so five digits can only be a spreadsheet's count of days.
+    serials = table.frame[date].astype("str").str.fullmatch(r"\s*\d{5}\s*").all()
+    when = times.parse(table.frame[date], "excel" if serials else None)
     if (when.codes < 0).any() or not when.calendar.dated:
         where = table.rows((when.codes < 0) | (not when.calendar.dated))
         raise InputError(f"The holidays' {date} is not a date in {where}.")

@@ -18,7 +18,9 @@ from jts.verbs.fit import Fit
 from jts.verbs.tables import QUANTILES, checked_levels, quantile_names, timed
 
 NOISE = "noise"
-MOST_DRAWS = 2**14
+USUAL_DRAWS, FEWEST_DRAWS, MOST_DRAWS = 256, 32, 2**14
+# Draws × steps of one series.
+USUAL_DRAWN, MOST_DRAWN = 2**23, 2**25
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -59,8 +61,10 @@ class Decomposition:
         return f"Decomposition({len(self.fit.status):,} series, {self.count:,} draws)"
 
 
-def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int = 256) -> Decomposition:
+def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int | None = None) -> Decomposition:
     """Split each series into its model's terms, given all of its values.
+
+    `draws` is by default 256, and fewer for series of over 32,768 steps.
 
     >>> import jts
     >>> series = jts.TimeSeries.from_array([1, 5, 2, 6, 2, 7, 4, 8])
@@ -68,9 +72,17 @@ def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int = 256) -> De
     >>> decompose(fit).to_frame().component.unique().tolist()
     ['steady trend', 'season of 2', 'noise']
     """
-    require_count("draws", draws, MOST_DRAWS)
     if not isinstance(fit, Fit):
         raise InputError("decompose takes the result of jts.fit.")
+    steps = int(fit.series.lengths.max())
+    if draws is None:
+        draws = min(max(USUAL_DRAWN // steps, FEWEST_DRAWS), USUAL_DRAWS)
+    require_count("draws", draws, MOST_DRAWS)
+    if draws * steps > MOST_DRAWN:
+        raise InputError(
+            f"{draws:,} draws of {steps:,} steps are more than the limit of {MOST_DRAWN:,} numbers."
+            " Decompose with fewer draws, or fit a shorter history."
+        )
     return Decomposition(fit, key_or_default(key), draws)
 
 

@@ -9,6 +9,7 @@ from scipy import special, stats
 import jts
 from jts.inference import sampling
 from jts.inference.density import Data, Density
+from jts.inference.samplers import importance
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly
 from jts.verbs import posterior
@@ -119,6 +120,21 @@ def test_a_series_decomposes_the_same_alone_and_among_others():
     for name in "bf":
         alone = parts.to_frame(series=[name])
         np.testing.assert_allclose(everyone.loc[name, "q0.9"], alone["q0.9"], atol=1e-6)
+
+
+def test_a_long_series_gets_fewer_draws_and_too_many_are_refused():
+    fit = jts.fit(jts.TimeSeries.from_array(np.ones(2**16)))
+    assert jts.decompose(fit).count == 128
+    with pytest.raises(jts.InputError, match="1,024 draws of 65,536 steps"):
+        jts.decompose(fit, draws=1024)
+
+
+def test_the_evidence_of_a_bank_is_not_biased_in_many_dimensions():
+    centre = np.random.default_rng(0).normal(size=20)
+    effort = importance.Effort(400).for_evidence(20)
+    found = importance.weigh(lambda z: stats.norm.logpdf(z, centre, 0.5).sum(1), 20, effort, False)
+    exact = stats.norm.logpdf(centre, 0, 1.25**0.5).sum()
+    assert found.log_evidence == pytest.approx(exact, abs=0.06)
 
 
 def test_the_automatic_model_decomposes_in_the_datas_units(tmp_path):

@@ -110,6 +110,12 @@ def test_a_holiday_acts_on_the_period_that_holds_it(step):
     )
 
 
+@pytest.mark.parametrize("days", [[45296, 45308], ["45296", "45308"]])
+def test_a_holidays_date_may_be_a_spreadsheets_count_of_days(days):
+    table = jts.Holidays(pd.DataFrame({"holiday": "Sale", "date": days})).source
+    assert table.date.astype(str).tolist() == ["2024-01-05", "2024-01-17"]
+
+
 def test_a_countrys_holidays_have_names_and_windows():
     days = pd.date_range("2021", "2023-12-20")
     y = 10 - 4 * (days.strftime("%m-%d") == "12-24") + 0.1 * RNG.normal(size=len(days))

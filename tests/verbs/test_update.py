@@ -130,6 +130,16 @@ def test_the_forecast_follows_a_lasting_shift_within_a_few_points(factor):
     )
 
 
+@pytest.mark.parametrize("place", [5, 20, 50])
+def test_an_outlier_does_not_hide_a_shift(place):
+    values = sales(1)[0] * np.where(np.arange(72) < 40, 1, 3)
+    clean = jts.forecast(jts.fit(monthly(values)), 3).quantiles()
+    values[place] *= 6
+    fit = jts.fit(monthly(values))
+    assert fit.anomalies().time.tolist() == [MONTHS[place]]
+    np.testing.assert_allclose(jts.forecast(fit, 3).quantiles(), clean, rtol=0.02)
+
+
 def test_an_outlier_among_small_counts_is_set_aside():
     values = np.random.default_rng(0).poisson(2, 60) * np.append(np.ones(59), 0) + np.append(
         np.zeros(59), 200

@@ -24,6 +24,10 @@ class Effort(NamedTuple):
     rounds: int = 80  # or for this many rounds,
     floor: float = -np.inf  # or until the log evidence is clearly below this
 
+    def for_evidence(self, dimensions: int) -> "Effort":
+        """Proposals overfit their own candidates, which lowers it by about d²/(8·wanted)."""
+        return self._replace(wanted=self.wanted * max(dimensions / 8, 1) ** 2)
+
 
 class Weighted(NamedTuple):
     scores: Float[np.ndarray, "k d"]

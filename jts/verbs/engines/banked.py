@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -112,7 +111,7 @@ class Banked(Engine):
 
     @property
     def parameter_sets(self) -> int:
-        return math.gcd(SCALES_EACH * self.weighted.shape.shape[1], 32)
+        return 32
 
     def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
         for found in super().components(wanted, key, count):
@@ -159,14 +158,13 @@ class Banked(Engine):
         data = functools.cache(lambda kind: Data.of(place.panel, kind))
         scaling = Scaling.of(place.panel, self._kinds[:, None])
         overall = self.space.parameters(posterior.points).get(OVERALL_SCALE)
+        each = -(-SCALES_EACH * posterior.shape.shape[1] // self.parameter_sets)
+        turns = np.arange(self.parameter_sets * each).reshape(-1, each)
         for member in np.flatnonzero(wanted[self.rows]):
             kind, rng = self._kinds[member], np.random.default_rng(place.streams[member])
             slots = np.flatnonzero(posterior.choice.transforms[member] == kind)
             # Shuffled so that `thinned` still takes an even sample.
-            turns = np.arange(size := SCALES_EACH * posterior.shape.shape[1]).reshape(
-                self.parameter_sets, -1
-            )
-            slots = rng.permuted(slots[turns * len(slots) // size], axis=0).ravel()
+            slots = rng.permuted(slots[turns * len(slots) // turns.size], axis=0).ravel()
             picks = posterior.choice.candidates[member, slots]
             sigmas = paths.sigmas(
                 rng, posterior.shape[member, slots], posterior.scale[member, slots], 1
