@@ -21,7 +21,7 @@ from jts.inference.samplers.importance import Effort, Weighted
 from jts.inference.settings import NUTS, Bank, Metropolis, Variational
 from jts.inference.shared import joint
 from jts.kernels import compiling, devices
-from jts.kernels.batching import batches, concatenate, power_of_two, take
+from jts.kernels.batching import batches, concatenate, power_of_two, stack, take
 from jts.reporting import track
 
 DRAWS, PILOT_SIZE, EVIDENCE_RUNS = 1024, 40, 4
@@ -50,7 +50,7 @@ def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> 
         effort = Effort(method.candidates * 2 * method.refine if isinstance(method, Bank) else 0)
         members = track(range(count), "Weighing candidates")
         found = (weigh(density, take(data, row), effort.for_evidence(unknowns)) for row in members)
-        return concatenate([_one(_from_weights(each)) for each in found])
+        return stack([_from_weights(each) for each in found])
     kept = method.chains * method.draws if isinstance(method, NUTS | Metropolis) else DRAWS
     if count * kept * unknowns > MAX_DRAWN:
         raise InputError(
@@ -63,7 +63,7 @@ def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> 
     size, parts = devices.batch_size(1 if isinstance(method, NUTS) else usual, count), []
     for rows, real in track(list(batches(np.arange(count), size)), "Sampling"):
         pilots = [_pilot(density, take(data, row), method) for row in rows[:real]]
-        guesses = take(concatenate([_one(pilot) for pilot in pilots]), np.arange(size) % real)
+        guesses = take(stack(pilots), np.arange(size) % real)
         drawn = _sample(keys[rows], take(data, rows), guesses, density=density, method=method)
         parts.append(take(jax.device_get(drawn), slice(real)))
     return concatenate(parts)
@@ -91,7 +91,7 @@ def jointly(
     found = _jointly(
         key, y, common, places, starts, density, method, rugged, min(named, FEW), draws
     )
-    return _one(jax.device_get(found))
+    return stack([jax.device_get(found)])
 
 
 def weigh(density: Density, data: Data, effort: Effort) -> Weighted:
@@ -110,10 +110,6 @@ def log_evidence(
         return found.log_evidence, found.error
     runs = np.array([_anneal(own, data, density) for own in jax.random.split(key, EVIDENCE_RUNS)])
     return logsumexp(runs) - np.log(len(runs)), runs.std(ddof=1) / np.sqrt(len(runs))
-
-
-def _one(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree)
 
 
 def _from_weights(found: Weighted) -> Found:

@@ -32,6 +32,11 @@ def concatenate(trees: list[T], axis: int = 0) -> T:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
 
 
+def stack(trees: list[T]) -> T:
+    """Join trees along a new leading axis of every leaf."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
 def groups(labels: np.ndarray) -> list[np.ndarray]:
     """The positions of each distinct label, in their order."""
     order = np.argsort(labels, kind="stable")

@@ -16,7 +16,7 @@ from jts.blocks import binding
 from jts.blocks.base import Units
 from jts.blocks.priors import quantiles
 from jts.inference import refinement
-from jts.inference.bank import weighing
+from jts.inference.bank import filtering, weighing
 from jts.inference.candidates import Space
 from jts.kernels.lattice import lattice
 from jts.kernels.precision import eagerly
@@ -59,6 +59,23 @@ def test_uneven_lengths_and_gaps_are_exact():
         assert abs((np.cov(draws[:, i].T) - covariance) / np.outer(scale, scale)).max() < 0.06
         plain = jts.kalman.filter(b.state_space(KNOWN), y)
         np.testing.assert_allclose(fit.fitted().values[i, : len(y)], plain.mean, atol=1e-8)
+
+
+def test_many_series_with_gaps_of_their_own_are_exact(monkeypatch):
+    monkeypatch.setattr(filtering, "SECTION", 150 * 128)
+    rng = np.random.default_rng(0)
+    rows = [3 + walk(rng, steps) for steps in rng.choice([30, 70], 300)]
+    for y in rows[10:]:
+        y[1 + rng.choice(28, 4)] = np.nan
+    fit = jts.fit(ragged(rows), KNOWN, allow_negative=True)
+    found, ahead = fit.fitted().values, jts.forecast(fit, 1, draws=4096).draws[..., 0]
+    space = b.state_space(KNOWN)
+    for i, y in enumerate(rows):
+        plain = jts.kalman.filter(space, np.append(y, np.nan))
+        means, variances = np.asarray(plain.mean), np.asarray(plain.variance)
+        np.testing.assert_allclose(found[i, : len(y)], means[:-1], atol=1e-8)
+        assert ahead[:, i].mean() == pytest.approx(means[-1], abs=0.01)
+        assert ahead[:, i].var() == pytest.approx(variances[-1], rel=0.15)
 
 
 def test_an_open_level_is_statsmodels_exact_diffuse_start():

@@ -9,21 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jts.inference.bank import seating
 from jts.inference.candidates import Candidates, Space
 from jts.inference.dependence import WINDOW
 from jts.inference.panel import Panel
 from jts.kernels import devices, strided
-from jts.kernels.batching import batches, concatenate, groups, power_of_two, take
+from jts.kernels.batching import batches, concatenate, groups, one_ahead, power_of_two, stack, take
 from jts.reporting import track
 
 # Series that share their gaps are scored in tiles of one of these sizes. The covariance recursion
 # costs as much as some 40 series, so finer sizes would only add compilation.
 SMALL_TILE, LARGE_TILE = 8, 128
-# With this many patterns of gaps, a tile for lone series repays its compilation.
-MANY_PATTERNS = 24
 # Numbers that one call works on: few enough to stay in cache, enough to hide the call's cost.
 WORKING_SET = 2**18
-SERIES_PER_ITEM = 8
+# Values that are transformed at one time.
+SECTION = 2**21
+# With more than this many tiles to settle, each device takes this many steps of them in a call.
+MANY_TILES, CALL_STEPS = 128, 1024
 # A series' innovations are the mean of those under about this many of its kept candidates.
 WITNESSES = 4
 
@@ -121,11 +123,11 @@ def states(
         np.add.at(
             innovations, where[0][heard], call.swept["innovations"][item[heard], :, column[heard]]
         )
-        # The items of one candidate have the same covariance.
-        kept, first, table_row = np.unique(call.candidates, return_index=True, return_inverse=True)
-        shared[where] = table_size + table_row[item]
-        table_size += len(kept)
-        tables.append((call.swept["covariance"][first].astype(float), kept))
+        _, first, table_row = np.unique(call.recursion, return_index=True, return_inverse=True)
+        shared[where] = table_size + table_row
+        table_size += len(first)
+        covariances = call.swept["covariance"][item[first]].astype(float)
+        tables.append((covariances, choice.candidates[where][first]))
     return States(means, innovations, shared, *concatenate(tables)), squares
 
 
@@ -145,7 +147,7 @@ class _Call(NamedTuple):
     where: tuple[np.ndarray, np.ndarray]  # the series and slots served
     item: np.ndarray  # ...and where each lies in `swept`
     column: np.ndarray
-    candidates: np.ndarray
+    recursion: np.ndarray  # the same number where the covariance is the same
     swept: dict[str, Any]
 
 
@@ -158,63 +160,59 @@ def _calls(
     outputs: tuple[str, ...],
 ) -> Iterator[_Call]:
     steps, timeline_of = panel.padded_steps(space.stride), _timelines(space, panel)
-    usual = max(min(_at_once(space, SERIES_PER_ITEM), 32) // len(devices.local()), 1)
+    size = max(min(_at_once(space, seating.WIDTH), 32) // len(devices.local()), 1)
     span = panel.lengths.max() + 1
-    histories = groups((panel.patterns * span + panel.lengths) * span + panel.ends)
-    for rows in track(histories, "Filtering"):
-        timeline = timeline_of(rows[0], panel.lengths[rows[0]])
-        shared = devices.placed(timeline, whole=True)
+    histories = (panel.patterns * span + panel.lengths) * span + panel.ends
+    order, rows_at_once = np.argsort(histories, kind="stable"), max(SECTION // steps, 1)
+
+    def started(rows: np.ndarray) -> Iterator[_Call]:
         z = panel.z(rows, steps)
-        weighted = np.pad(weights[rows], [(0, 0), (0, steps - weights.shape[1])]).astype(float)
-        # Slots that repeat a candidate and transform are filtered once.
-        member, slot = np.indices(choice.candidates[rows].shape).reshape(2, -1)
-        codes = choice.candidates[rows].ravel() * z.shape[1] + choice.transforms[rows].ravel()
-        pairs, pair_of_slot = np.unique(codes * len(rows) + member, return_inverse=True)
-        code, pair_member = np.divmod(pairs, len(rows))
-        candidate, transform = np.divmod(code, z.shape[1])
-        column = (np.arange(len(pairs)) - np.searchsorted(candidate, candidate)) % SERIES_PER_ITEM
-        item = np.cumsum(column == 0) - 1
-        size = devices.batch_size(usual, item[-1] + 1)
-        for slots in track(groups(item[pair_of_slot] // size), "Filtering"):
-            pair = pair_of_slot[slots]
+        weighted = np.pad(weights[rows], [(0, 0), (0, steps - weights.shape[1])])
+        seats = seating.seated(histories[rows], *take(choice, rows), size)
+        tiles = seats.tile[-1] + 1
+        count = devices.batch_size(max(CALL_STEPS // steps, 1) if tiles > MANY_TILES else 1, tiles)
+        for slots in track(groups(seats.tile[seats.of_slot] // count), "Filtering"):
+            pair = seats.of_slot[slots]
             own = slice(pair.min(), pair.max() + 1)
-            local = item[own] % size
-            y, w = np.zeros((2, size, steps, SERIES_PER_ITEM))
-            y[local, :, column[own]] = z[pair_member[own], transform[own]]
-            w[local, :, column[own]] = weighted[pair_member[own]]
-            candidates = candidate[own][column[own] == 0]
-            swept = _settle(take(bank, np.resize(candidates, size)), shared, y, w, outputs=outputs)
+            member, tile, item = seats.member[own], seats.tile[own] % count, seats.item[own]
+            y, w = np.zeros((2, count, size, steps, seats.width))
+            y[tile, item, :, seats.column[own]] = z[member, seats.transform[own]]
+            w[tile, item, :, seats.column[own]] = weighted[member]
+            candidates, owners = np.zeros((count, size), int), np.full(count, rows[member[0]])
+            candidates[tile, item], owners[tile] = seats.candidate[own], rows[member]
+            timelines = stack([timeline_of(row, panel.lengths[row]) for row in owners])
+            inputs = take(bank, candidates), timelines, y, w
+            member, slot = np.divmod(slots, choice.candidates.shape[1])
             yield _Call(
-                (rows[member[slots]], slot[slots]),
-                item[pair] % size,
-                column[pair],
-                candidates,
-                jax.device_get(swept),
+                (rows[member], slot),
+                seats.tile[pair] % count * size + seats.item[pair],
+                seats.column[pair],
+                seats.recursion[pair],
+                _settle(*inputs, outputs=outputs),
             )
+
+    sections = np.array_split(order, -(-len(order) // rows_at_once))
+    for call in one_ahead(c for rows in track(sections, "Filtering") for c in started(rows)):
+        yield call._replace(swept=jax.device_get(call.swept))
 
 
 def _timelines(space: Space, panel: Panel) -> Callable[[int, int], Timeline]:
     steps = panel.padded_steps(space.stride)
+    _, firsts, phase = np.unique(panel.phases, return_index=True, return_inverse=True)
 
     @functools.lru_cache(maxsize=1)
     def design(row: int) -> np.ndarray:
         return panel.design(space.waves, row, steps)
 
     def timeline(row: int, length: int) -> Timeline:
-        observed = panel.filtered(row, steps)
-        strides = -(-int(length) // space.stride)
-        return Timeline(
-            design(row if panel.columns else np.argmax(panel.phases == panel.phases[row])),
-            observed,
-            int(length),
-            strides,
-        )
+        own = design(row if panel.columns else firsts[phase[row]])
+        return Timeline(own, panel.filtered(row, steps), int(length), -(-length // space.stride))
 
     return timeline
 
 
 def _tile_size(series: int, patterns: int) -> int:
-    if series == 1 and patterns > MANY_PATTERNS:
+    if series == 1 and patterns > seating.MANY_PATTERNS:
         return 1
     if series <= 4 * SMALL_TILE:
         return SMALL_TILE
@@ -244,13 +242,21 @@ def _score(bank: Candidates, timeline: Timeline, y: Array, weights: Array) -> tu
     )
 
 
-@devices.spread(1)
+@devices.spread()
 def _settle(
-    bank: Candidates, timeline: Timeline, y: Array, weights: Array, outputs: tuple[str, ...]
+    bank: Candidates, timelines: Timeline, y: Array, weights: Array, outputs: tuple[str, ...]
 ) -> dict[str, Array]:
-    swept = jax.vmap(_sweep, (0, None, 0, 0))(bank, timeline, y, weights)
-    results = swept._asdict() | {"innovations": _latest_innovations(swept, timeline, y)}
-    return {name: results[name] for name in outputs}
+    """The arguments have an axis of tiles, and the results one of all their items."""
+
+    def tile(inputs: tuple) -> dict[str, Array]:
+        swept = jax.vmap(_sweep, (0, None, 0, 0))(*inputs)
+        results = swept._asdict() | {"innovations": _latest_innovations(swept, *inputs[1:3])}
+        return {name: results[name] for name in outputs}
+
+    # A CPU takes them in turn, so that each stays in its cache.
+    together = None if jax.default_backend() == "cpu" else len(y)
+    found = jax.lax.map(tile, (bank, timelines, y, weights), batch_size=together)
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), found)
 
 
 def _latest_innovations(swept: strided.Swept, timeline: Timeline, y: Array) -> Array:

@@ -20,7 +20,7 @@ from jts.errors import InputError
 from jts.inference.density import DRAWS_AT_ONCE, Data, Density, over_draws
 from jts.inference.scaling import Scaling
 from jts.kernels import compiling
-from jts.kernels.batching import take
+from jts.kernels.batching import stack, take
 from jts.kernels.precision import eagerly, seed_of
 from jts.reporting import unused
 from jts.series.calendar import Calendar
@@ -186,8 +186,7 @@ class Engine(abc.ABC):
             room = REALISED // (len(first.data.y) * (first.density.space.states + 1))
             size = min(room // DRAWS_AT_ONCE, int(wanted.sum()), 4) or 1
             group = [first, *itertools.islice(everyone, size - 1)]
-            inputs = [(*drawn.thinned(sets), drawn.data) for drawn in group]
-            inputs = jax.tree.map(lambda *leaves: np.stack(leaves), *(inputs * size)[:size])
+            inputs = stack([(*drawn.thinned(sets), drawn.data) for drawn in (group * size)[:size]])
             found = jax.device_get(_realise(key, *inputs, first.density, count, room))
             for place, drawn in enumerate(group):
                 expected, moving = take(found, place)
