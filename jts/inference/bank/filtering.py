@@ -85,20 +85,20 @@ def sums(
     def on_device(size: int) -> list[Candidates]:
         return [devices.placed(take(bank, batch)) for batch, _ in batches(np.arange(count), size)]
 
-    for tile, real in track(tiles, "Scoring candidates"):
+    def started(tile: np.ndarray) -> list:
         members = rows[tile]
         timeline = timeline_of(members[0], panel.ends[members[0]])
         own = np.pad(weights[tile], [(0, 0), (0, steps - weights.shape[1])])
         y, columns = panel.z(members, steps).reshape(-1, steps).T, np.repeat(own, kinds, axis=0).T
         shared = devices.placed((timeline, y, columns), whole=True)
         calls = on_device(devices.batch_size(_at_once(space, y.shape[1]), count))
-        parts = [
-            jax.device_get(_score(batch, *shared)) for batch in track(calls, "Scoring candidates")
-        ]
-        for table, part in zip(result, take(concatenate(parts), slice(count)), strict=True):
-            table[:, tile[:real]] = np.moveaxis(
-                part.reshape(count, 3, -1, kinds)[:, :, :real], 0, 2
-            )
+        return [_score(batch, *shared) for batch in calls]
+
+    working = ((tile[:real], started(tile)) for tile, real in track(tiles, "Scoring candidates"))
+    for tile, calls in one_ahead(working):
+        parts = concatenate([jax.device_get(call) for call in track(calls, "Scoring candidates")])
+        for table, part in zip(result, take(parts, slice(count)), strict=True):
+            table[:, tile] = np.moveaxis(part.reshape(count, 3, -1, kinds)[:, :, : len(tile)], 0, 2)
     return result
 
 

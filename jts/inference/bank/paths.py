@@ -4,7 +4,6 @@ A path continues the filter with simulated innovations, so it takes one normal d
 whatever the size of the state. Paths come in mirrored pairs, which steadies means and medians.
 """
 
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ from jts.inference.candidates import Candidates, Space
 from jts.inference.panel import Columns, Panel
 from jts.inference.scaling import Scaling
 from jts.kernels import compiling, devices, strided
-from jts.kernels.batching import batches, concatenate, groups, one_ahead, power_of_two, take
+from jts.kernels.batching import batches, concatenate, one_ahead, power_of_two, take
 from jts.kernels.precision import seed_of
 from jts.reporting import track
 
@@ -150,25 +149,29 @@ def _plans(
     at_once = devices.batch_size(
         min(power_of_two(2**17 / (size + space.states) ** 2), 64), len(needed)
     )
-    starts = panel.phases[series] * (panel.lengths.max() + 1) + panel.lengths[series]
-    parts, order = [], []
-    for group in groups(starts * len(panel.lengths) + (columns.which[series] if columns else 0)):
-        row = series[group[0]]
+
+    def design(row: int) -> np.ndarray:
         times = clock[panel.phases[row] + panel.lengths[row] :] - clock[panel.phases[row]]
-        design = component.design(space.waves, np.resize(times, strides * size))
+        waves = component.design(space.waves, np.resize(times, strides * size))
         if columns:
-            design = np.hstack([design, np.resize(columns.of(row), (len(design), space.columns))])
-        design = design.reshape(strides, size, design.shape[1])
-        for batch, real in batches(needed[group], at_once):
-            lifted = take(bank.lifted, states.candidates[batch])
-            plan = jax.device_get(_plan(lifted, states.covariances[batch], design))
-            parts.append(take(plan, slice(real)))
-        order.append(group)
-    return take(concatenate(parts), np.argsort(np.concatenate(order)))
+            waves = np.hstack([waves, np.resize(columns.of(row), (len(waves), space.columns))])
+        return waves.reshape(strides, size, waves.shape[1])
+
+    starts = panel.phases[series] * (panel.lengths.max() + 1) + panel.lengths[series]
+    futures = starts * len(panel.lengths) + (columns.which[series] if columns else 0)
+    _, firsts, which = np.unique(futures, return_index=True, return_inverse=True)
+    designs = np.stack([design(row) for row in series[firsts]])
+
+    def started(batch: np.ndarray) -> Plan:
+        lifted = take(bank.lifted, states.candidates[needed[batch]])
+        return _plan(lifted, states.covariances[needed[batch]], designs[which[batch]])
+
+    calls = one_ahead(started(batch) for batch, _ in batches(np.arange(len(needed)), at_once))
+    return take(concatenate([jax.device_get(call) for call in calls]), slice(len(needed)))
 
 
-@devices.spread(2, effort=compiling.HASTY)
-@functools.partial(jax.vmap, in_axes=(0, 0, None))
+@devices.spread(effort=compiling.HASTY)
+@jax.vmap
 def _plan(model: strided.Lifted, covariance: Array, designs: Array) -> Plan:
     def step(covariance: Array, design: Array) -> tuple[Array, Plan]:
         observed = jnp.ones(len(design), bool)
