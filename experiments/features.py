@@ -67,9 +67,10 @@ def as_counts(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def measure(name: str, feature: Feature) -> dict[str, float]:
-    """Python's first call includes its imports. Cold runs have no kernels cached."""
+    """Cold is a whole process with one call, and no kernels cached."""
     done = timed([sys.executable, HERE / "feature_once.py", name, "."], Path("python").resolve())
-    row = dict(zip(["Python cold", "Python warm"], json.loads(done.output), strict=True))
+    warm = json.loads(done.output)[1]
+    row = {"Python cold": done.seconds - warm, "Python warm": warm}
     if feature.command:
         words = [word.format(feature.model) for word in feature.command.split()]
         for when in ("cold", "warm"):
