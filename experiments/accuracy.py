@@ -8,8 +8,8 @@ from processes import timed
 from tasks import QUANTILES, Split, Task, with_mean
 
 import jts
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 
 class Config(configs.Config):

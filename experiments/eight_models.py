@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import jts
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 
 class Config(configs.Config):

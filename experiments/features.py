@@ -14,8 +14,8 @@ from feature_peers import PEERS
 from processes import timed
 
 import jts
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 from jts.reporting import log
 
 HERE = Path(__file__).parent.resolve()

@@ -9,9 +9,9 @@ import pandas as pd
 from processes import timed
 from tasks import QUANTILES, Split, Task
 
-from jts.edges import configs
-from jts.edges.results import Results
 from jts.errors import InputError
+from jts.io import configs
+from jts.io.results import Results
 
 
 class Config(configs.Config):

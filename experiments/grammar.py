@@ -15,10 +15,10 @@ from processes import timed
 from scipy import stats
 
 import jts
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.api import posterior
 from jts.inference import diagnostics
-from jts.verbs import posterior
+from jts.io import configs
+from jts.io.results import Results
 
 Check = Literal["classics", "calibration", "search", "panel", "chains"]
 LOCAL_LEVEL = "RandomWalk(scale=LogUniform(1, 300)) + Noise(LogUniform(1, 300))"

@@ -9,8 +9,8 @@ from tasks import DECILES
 
 import jts
 from jts.choices import Reconciliation
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 
 class Task(configs.Section):

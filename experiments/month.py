@@ -11,8 +11,8 @@ import pandas as pd
 from processes import timed
 
 import jts
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 DECILES = (np.arange(1, 10) / 10)[:, None, None]
 CROSS_VALIDATION = """

@@ -5,8 +5,8 @@ import pandas as pd
 from nested_once import measured
 from nested_problems import PROBLEMS
 
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 
 class Config(configs.Config):

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from nested_problems import PROBLEMS
 
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 ONCE = Path(__file__).with_name("nested_once.py")
 

@@ -19,8 +19,8 @@ import pydantic
 from matplotlib.figure import Figure
 
 from jts import likelihoods, sequential
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 from jts.reporting import log
 
 # A dwell time counts as well forecast within this many seconds.

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from paper_models import orbit
 
 from jts import nested
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 
 class Config(configs.Config):

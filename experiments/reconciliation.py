@@ -10,8 +10,8 @@ import pandas as pd
 from processes import timed
 from reconcile_once import PEER_NAMES
 
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 ONCE = Path(__file__).with_name("reconcile_once.py")
 # The job, shape and method; whether standard errors are given; whether the peer can run it.

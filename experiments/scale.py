@@ -9,8 +9,8 @@ import pandas as pd
 import simulated
 from processes import Run, timed
 
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 HORIZON = 18
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 import jts
-from jts.edges import configs
-from jts.edges.results import Results
-from jts.verbs.fitting import automatic_bank
+from jts.api.fitting import automatic_bank
+from jts.io import configs
+from jts.io.results import Results
 
 DECILES = np.arange(1, 10) / 10
 

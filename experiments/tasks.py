@@ -9,7 +9,7 @@ import pandas as pd
 from forecast_once import QUANTILES
 
 import jts
-from jts.edges import configs
+from jts.io import configs
 
 DECILES = np.array(QUANTILES[1:-1])
 

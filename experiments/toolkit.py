@@ -12,8 +12,8 @@ import pandas as pd
 from toolkit_jobs import warm_seconds
 
 import jts
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 
 class Config(configs.Config):

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from processes import timed
 
 import jts
-from jts.edges import configs
-from jts.edges.results import Results
+from jts.io import configs
+from jts.io.results import Results
 
 SHOWN, WEEK = 8, 168
 

@@ -5,77 +5,77 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jts import blocks, conjugate, kalman, likelihoods, nested, running, sequential, synthetic
+    from jts.api.backtest import Backtest, backtest
+    from jts.api.compare import Comparison, compare
+    from jts.api.decompose import Decomposition, changepoints, decompose
+    from jts.api.fit import Fit, fit
+    from jts.api.forecast import Forecast, forecast
+    from jts.api.reconcile import Reconciled, reconcile
+    from jts.api.search import search
+    from jts.api.simulate import Simulation, numpyro_model, simulate
+    from jts.api.update import update
     from jts.blocks.effects import Effect
-    from jts.edges.plots import plot
-    from jts.edges.reading import read
-    from jts.edges.saving import load, save
-    from jts.edges.writing import write
+    from jts.data.calendar import Step
+    from jts.data.holidays import Holidays
+    from jts.data.timeseries import TimeSeries
     from jts.errors import InputError
     from jts.hierarchy.nodes import Hierarchy
     from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
+    from jts.io.plots import plot
+    from jts.io.reading import read
+    from jts.io.saving import load, save
+    from jts.io.writing import write
     from jts.kernels.devices import using
     from jts.kernels.scores import crps
-    from jts.series.calendar import Step
-    from jts.series.holidays import Holidays
-    from jts.series.timeseries import TimeSeries
-    from jts.verbs.backtest import Backtest, backtest
-    from jts.verbs.compare import Comparison, compare
-    from jts.verbs.decompose import Decomposition, changepoints, decompose
-    from jts.verbs.fit import Fit, fit
-    from jts.verbs.forecast import Forecast, forecast
-    from jts.verbs.reconcile import Reconciled, reconcile
-    from jts.verbs.search import search
-    from jts.verbs.simulate import Simulation, numpyro_model, simulate
-    from jts.verbs.update import update
 
 __version__ = "0.1.0"
 
 # Names are imported on first use, so that `jts --help` waits for neither JAX nor pandas.
 _HOMES = {
-    "Backtest": "jts.verbs.backtest:Backtest",
+    "Backtest": "jts.api.backtest:Backtest",
     "Bank": "jts.inference.settings:Bank",
-    "Comparison": "jts.verbs.compare:Comparison",
+    "Comparison": "jts.api.compare:Comparison",
     "Conjugate": "jts.inference.settings:Conjugate",
-    "Decomposition": "jts.verbs.decompose:Decomposition",
+    "Decomposition": "jts.api.decompose:Decomposition",
     "Effect": "jts.blocks.effects:Effect",
-    "Fit": "jts.verbs.fit:Fit",
-    "Forecast": "jts.verbs.forecast:Forecast",
+    "Fit": "jts.api.fit:Fit",
+    "Forecast": "jts.api.forecast:Forecast",
     "Hierarchy": "jts.hierarchy.nodes:Hierarchy",
-    "Holidays": "jts.series.holidays:Holidays",
+    "Holidays": "jts.data.holidays:Holidays",
     "InputError": "jts.errors:InputError",
     "Metropolis": "jts.inference.settings:Metropolis",
     "NUTS": "jts.inference.settings:NUTS",
-    "Reconciled": "jts.verbs.reconcile:Reconciled",
-    "Simulation": "jts.verbs.simulate:Simulation",
-    "Step": "jts.series.calendar:Step",
-    "TimeSeries": "jts.series.timeseries:TimeSeries",
+    "Reconciled": "jts.api.reconcile:Reconciled",
+    "Simulation": "jts.api.simulate:Simulation",
+    "Step": "jts.data.calendar:Step",
+    "TimeSeries": "jts.data.timeseries:TimeSeries",
     "Variational": "jts.inference.settings:Variational",
-    "backtest": "jts.verbs.backtest:backtest",
+    "backtest": "jts.api.backtest:backtest",
     "blocks": "jts.blocks",
-    "changepoints": "jts.verbs.decompose:changepoints",
-    "compare": "jts.verbs.compare:compare",
+    "changepoints": "jts.api.decompose:changepoints",
+    "compare": "jts.api.compare:compare",
     "conjugate": "jts.conjugate",
     "crps": "jts.kernels.scores:crps",
-    "decompose": "jts.verbs.decompose:decompose",
-    "fit": "jts.verbs.fit:fit",
-    "forecast": "jts.verbs.forecast:forecast",
+    "decompose": "jts.api.decompose:decompose",
+    "fit": "jts.api.fit:fit",
+    "forecast": "jts.api.forecast:forecast",
     "kalman": "jts.kalman",
     "likelihoods": "jts.likelihoods",
-    "load": "jts.edges.saving:load",
+    "load": "jts.io.saving:load",
     "nested": "jts.nested",
-    "numpyro_model": "jts.verbs.simulate:numpyro_model",
-    "plot": "jts.edges.plots:plot",
-    "read": "jts.edges.reading:read",
-    "reconcile": "jts.verbs.reconcile:reconcile",
+    "numpyro_model": "jts.api.simulate:numpyro_model",
+    "plot": "jts.io.plots:plot",
+    "read": "jts.io.reading:read",
+    "reconcile": "jts.api.reconcile:reconcile",
     "running": "jts.running",
-    "save": "jts.edges.saving:save",
-    "search": "jts.verbs.search:search",
+    "save": "jts.io.saving:save",
+    "search": "jts.api.search:search",
     "sequential": "jts.sequential",
-    "simulate": "jts.verbs.simulate:simulate",
+    "simulate": "jts.api.simulate:simulate",
     "synthetic": "jts.synthetic",
-    "update": "jts.verbs.update:update",
+    "update": "jts.api.update:update",
     "using": "jts.kernels.devices:using",
-    "write": "jts.edges.writing:write",
+    "write": "jts.io.writing:write",
 }
 
 __all__ = [

@@ -1,4 +1,4 @@
-from jts.edges.cli import main
+from jts.io.cli import main
 
 if __name__ == "__main__":
     main()

@@ -20,6 +20,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from jts.data import conjugate_data, stamps
+from jts.data.calendar import Calendar, Step
+from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.kernels import conjugate as kernel
 from jts.kernels import linalg
@@ -34,9 +37,6 @@ from jts.kernels.conjugate import (
     Regression,
 )
 from jts.kernels.precision import is_traced, precise
-from jts.series import conjugate_data, stamps
-from jts.series.calendar import Calendar, Step
-from jts.series.timeseries import TimeSeries
 
 __all__ = [
     "BetaBernoulli",

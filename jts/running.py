@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.kernels.precision import is_traced
 from jts.kernels.running import ExponentialMean, Mean, RecencyVariance, Variance
-from jts.series.timeseries import TimeSeries
 
 __all__ = ["ExponentialMean", "Mean", "RecencyVariance", "Variance", "add", "drop", "merge"]
 

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jts.data.calendar import Step
+from jts.data.layout import MAX_CELLS
+from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
 from jts.kernels.precision import precise
-from jts.series.calendar import Step
-from jts.series.layout import MAX_CELLS
-from jts.series.timeseries import TimeSeries
 
 __all__ = ["Curve", "compose", "concatenate", "curve", "generate", "values"]
 

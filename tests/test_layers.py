@@ -8,7 +8,7 @@ import jts
 ROOT = Path(jts.__file__).parent
 # Every other file at the top is a public name, which the folders may not import.
 BASE = {"choices", "errors", "reporting"}
-FOLDERS = ["kernels", "series", "hierarchy", "blocks", "inference", "verbs", "edges"]
+FOLDERS = ["kernels", "data", "hierarchy", "blocks", "inference", "api", "io"]
 
 
 def imported(path):
@@ -28,5 +28,5 @@ def test_imports_point_down(folder):
         modules = imported(path)
         layers = {name.split(".")[1] for name in modules if name.startswith("jts.")}
         assert layers <= below, path
-        assert folder == "edges" or "jts" not in modules, path
+        assert folder == "io" or "jts" not in modules, path
         assert folder != "kernels" or "pandas" not in modules, path

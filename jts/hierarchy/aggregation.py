@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
+from jts.data import layout
+from jts.data.calendar import Calendar
+from jts.data.labels import Key, Labels
+from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
 from jts.reporting import listing, log
-from jts.series import layout
-from jts.series.calendar import Calendar
-from jts.series.labels import Key, Labels
-from jts.series.timeseries import TimeSeries
 
 # The names of the leaves that have ended, or how many steps without a row mean that one has.
 Ended = int | Sequence[str | Key] | None

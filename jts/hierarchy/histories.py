@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
+from jts.data.labels import Labels
+from jts.data.parsing.columns import TOTAL
 from jts.errors import InputError
 from jts.hierarchy.aggregation import Leaves
 from jts.hierarchy.nodes import Hierarchy
 from jts.reporting import log
-from jts.series.labels import Labels
-from jts.series.parsing.columns import TOTAL
 
 # A parent's value counts as known if no more than this share of it is estimated.
 MOST_ESTIMATED = 0.25

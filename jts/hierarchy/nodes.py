@@ -10,15 +10,15 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from jts.data.labels import Labels
+from jts.data.parsing.table import Table
+from jts.data.ranks import combined
+from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.hierarchy import aggregation, formula, structure
 from jts.hierarchy.aggregation import Ended
 from jts.kernels.summing import Structure
 from jts.reporting import listing
-from jts.series.labels import Labels
-from jts.series.parsing.table import Table
-from jts.series.ranks import combined
-from jts.series.timeseries import TimeSeries
 
 # Leaves × levels.
 MAX_LINKS = 100_000_000

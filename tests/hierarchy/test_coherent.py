@@ -4,7 +4,7 @@ import pytest
 
 import jts
 from jts import blocks as b
-from jts.verbs import coherent
+from jts.api import coherent
 
 pytestmark = pytest.mark.usefixtures("released")
 NAMES = [(state, shop) for state in "AB" for shop in "xyz"]

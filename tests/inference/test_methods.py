@@ -7,12 +7,12 @@ import pytest
 from scipy import special, stats
 
 import jts
+from jts.api import posterior
 from jts.inference import sampling
 from jts.inference.density import Data, Density
 from jts.inference.samplers import importance
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly
-from jts.verbs import posterior
 
 pytestmark = pytest.mark.usefixtures("released")
 RNG = np.random.default_rng(3)

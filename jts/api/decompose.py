@@ -1,0 +1,116 @@
+"""`decompose` and `changepoints`: what a fit says about the past."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from jaxtyping import PRNGKeyArray
+
+from jts.api import posterior
+from jts.api.fit import Fit
+from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
+from jts.blocks.base import everything
+from jts.blocks.nonlinear import Changepoint
+from jts.data.labels import Key
+from jts.errors import InputError, require_count
+from jts.kernels.batching import concatenate
+from jts.kernels.precision import eagerly, key_or_default
+
+NOISE = "noise"
+USUAL_DRAWS, FEWEST_DRAWS, MOST_DRAWS = 256, 32, 2**14
+# Draws × steps of one series.
+USUAL_DRAWN, MOST_DRAWN = 2**23, 2**25
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Decomposition:
+    """The named components of each series, which add up to its values.
+
+    Each is in the data's units: what its term adds to the terms before it. `noise` is the rest. A
+    parameter that moves, such as a volatility, follows under its own name, outside the sum.
+    """
+
+    fit: Fit
+    key: PRNGKeyArray
+    count: int
+
+    def to_frame(
+        self, quantiles: Sequence[float] = QUANTILES, series: Sequence[str | Key] = ()
+    ) -> pd.DataFrame:
+        """The keys, the time, `component`, `mean` and the quantiles; of all series, or of these."""
+        levels, data = checked_levels(quantiles), self.fit.series
+        names, blocks, (values, ticks, lengths) = [], [], data.rows
+        with eagerly():
+            for row, first, parts, moving in self.fit.components(series, self.key, self.count):
+                own, steps = slice(first, lengths[row]), lengths[row] - first
+                signal = sum((part[:, :steps] for part in parts.values()), np.zeros((1, 1)))
+                for name, paths in (parts | {NOISE: values[row, own] - signal} | moving).items():
+                    # NumPy finds quantiles several times as fast among sorted draws.
+                    drawn = np.sort(paths[:, :steps].T, axis=1)
+                    table = np.vstack([drawn.mean(axis=1), np.quantile(drawn, levels, axis=1)])
+                    blocks.append((np.full(steps, row), ticks[row, own], table.T))
+                    names += [name] * steps
+        rows, times, table = concatenate(blocks)
+        order = np.argsort(rows, kind="stable")
+        frame = pd.DataFrame(table[order], columns=["mean", *quantile_names(levels)])
+        frame.insert(0, "component", pd.array(names, "str")[order])
+        return timed(data.labels, rows[order], data.calendar.index(times[order]), frame)
+
+    def __repr__(self) -> str:
+        return f"Decomposition({len(self.fit.status):,} series, {self.count:,} draws)"
+
+
+def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int | None = None) -> Decomposition:
+    """Split each series into its model's terms, given all of its values.
+
+    `draws` is by default 256, and fewer for series of over 32,768 steps.
+
+    >>> import jts
+    >>> series = jts.TimeSeries.from_array([1, 5, 2, 6, 2, 7, 4, 8])
+    >>> fit = jts.fit(series, "GlobalTrend() + Seasonal(2)")
+    >>> decompose(fit).to_frame().component.unique().tolist()
+    ['steady trend', 'season of 2', 'noise']
+    """
+    if not isinstance(fit, Fit):
+        raise InputError("decompose takes the result of jts.fit.")
+    steps = int(fit.series.lengths.max())
+    if draws is None:
+        draws = min(max(USUAL_DRAWN // steps, FEWEST_DRAWS), USUAL_DRAWS)
+    require_count("draws", draws, MOST_DRAWS)
+    if draws * steps > MOST_DRAWN:
+        raise InputError(
+            f"{draws:,} draws of {steps:,} steps are more than the limit of {MOST_DRAWN:,} numbers."
+            " Decompose with fewer draws, or fit a shorter history."
+        )
+    return Decomposition(fit, key_or_default(key), draws)
+
+
+def changepoints(fit: Fit) -> pd.DataFrame:
+    """For each changepoint, the probability of each time at which its second part may begin."""
+    if not (
+        isinstance(fit, Fit) and any(isinstance(b, Changepoint) for b in everything(fit.model))
+    ):
+        raise InputError("changepoints takes the fit of a model that has a Changepoint.")
+    frames = []
+    with eagerly():
+        for drawn in fit.drawn():
+            for name, draws in posterior.values(drawn).items():
+                if name.endswith(".at"):
+                    shares = (
+                        pd.Series(np.ceil(draws).ravel().astype(int))
+                        .value_counts(True)
+                        .sort_index()
+                    )
+                    start = fit.series.rows.ticks[drawn.row, [drawn.first]]
+                    columns = {
+                        "changepoint": name.removesuffix(".at"),
+                        "probability": shares.to_numpy(),
+                    }
+                    ticks = fit.series.calendar.advance(start, shares.index.to_numpy())
+                    frames.append(pd.DataFrame(columns).assign(row=drawn.row, tick=ticks))
+    if not frames:
+        raise InputError("The model gives its changepoints' times, so there are none to learn.")
+    table = pd.concat(frames, ignore_index=True)
+    rows, ticks = table.pop("row").to_numpy(), table.pop("tick").to_numpy()
+    return timed(fit.series.labels, rows, fit.series.calendar.index(ticks), table)

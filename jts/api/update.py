@@ -1,0 +1,56 @@
+"""`update`: take new rows into a fit."""
+
+import dataclasses
+from typing import Any, Unpack
+
+from jts.api.fit import Fit, cooked
+from jts.choices import Device, Precision
+from jts.data import merging
+from jts.data.parsing.table import Options, Table
+from jts.data.timeseries import TimeSeries
+from jts.errors import InputError
+from jts.hierarchy.aggregation import Ended
+from jts.kernels import devices
+
+
+def update(
+    fit: Fit,
+    new: TimeSeries | Any,
+    *,
+    regressors: Any = None,
+    ended: Ended = None,
+    device: Device | None = None,
+    precision: Precision | None = None,
+    **reading: Unpack[Options],
+) -> Fit:
+    """The fit with new rows taken in. The old one stays as it is.
+
+    Rows that it has already change nothing, and revised values take the old ones' place. Series
+    may be new, and those with no new rows stay where they were.
+
+    Args:
+        fit: From `jts.fit`, `jts.load` or an earlier update.
+        new: A `TimeSeries`, or a table with the fit's columns.
+        regressors: Their new values. By default, those in the table `new`.
+        ended: As in `jts.fit`, in the place of what was said then.
+        device: As in `jts.using`. By default, the fit's.
+        precision: Likewise.
+        reading: As in `jts.read`. With `absent="zero"`, a series that has no row at a new time had
+            a value of zero.
+
+    >>> import jts
+    >>> fit = jts.fit(TimeSeries.from_array([3.5, 4, 4, 6, 5, 7, 8, 7]), "RandomWalk()")
+    >>> update(fit, {"time": [8], "value": [9.0]}).series.values[0, -2:].tolist()
+    [7.0, 9.0]
+    """
+    if not isinstance(fit, Fit) or (recipe := fit.recipe) is None:
+        raise InputError("update takes a fit of one model, made by jts.fit on one host.")
+    if regressors is None and recipe.inputs and not isinstance(new, TimeSeries):
+        regressors = new = Table.of(new)
+    series = merging.taken_in(recipe.series, new, reading)
+    if regressors is not None and recipe.inputs is None:
+        raise InputError("This fit has no regressors.")
+    inputs = recipe.inputs and recipe.inputs.extended(series, regressors, options=reading)
+    ended = recipe.ended if ended is None else ended
+    with devices.using(*fit.running(device, precision)):
+        return cooked(dataclasses.replace(recipe, series=series, inputs=inputs, ended=ended), fit)

@@ -1,0 +1,279 @@
+"""The `jts` command. It imports JAX and pandas only once it has work to do."""
+
+import functools
+import gc
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+import jts
+from jts.choices import Device, Precision, Reconciliation
+from jts.errors import InputError
+from jts.io.options import (
+    Cluster,
+    Fitting,
+    Ranking,
+    Reading,
+    Running,
+    Wanted,
+    ended_after,
+    numbers,
+    periods,
+)
+from jts.reporting import log, printable
+
+MOST_CPU_DEVICES = 4
+# Compile a small loop whole, as JAX does from 0.12 on. NUTS is then two or three times as fast.
+WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+
+app = App(
+    name="jts",
+    help="Bayesian forecasts of many related time series.",
+    version=jts.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show=True),
+)
+
+
+@app.command
+def forecast(
+    data: Path,
+    /,
+    *,
+    horizon: int,
+    fitting: Fitting = Fitting(),
+    wanted: Wanted = Wanted(),
+    reading: Reading = Reading(),
+    running: Running = Running(),
+    cluster: Cluster = Cluster(),
+) -> None:
+    """Forecast every series of a table.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        horizon: How many steps to forecast.
+    """
+    options = fitting.options
+    with cluster.joined(wanted) as hosts, running.started() as commands:
+        commands.forecast(data, vars(reading), options | {"hosts": hosts}, horizon, wanted)
+
+
+@app.command
+def update(
+    fit: Path,
+    data: Path,
+    /,
+    *,
+    horizon: int | None = None,
+    ended: str | None = None,
+    wanted: Wanted = Wanted(),
+    reading: Reading = Reading(),
+    running: Running = Running(),
+) -> None:
+    """Take new rows into a saved fit, and forecast from it.
+
+    Args:
+        fit: The file that --save wrote.
+        data: A table of new or revised rows. It is read as the first one was.
+        horizon: How many steps to forecast.
+        ended: A leaf with no row in this many last steps has ended. Or none.
+    """
+    over = ended_after(ended)
+    with running.started() as commands:
+        commands.update(fit, data, vars(reading), over, horizon, wanted)
+
+
+@app.command
+def backtest(
+    data: Path,
+    /,
+    *,
+    horizon: int,
+    folds: int = 4,
+    spacing: int | None = None,
+    own_ends: bool = False,
+    by: str = "level,step",
+    draws: int | None = None,
+    seed: int = 0,
+    out: Path | None = None,
+    plot: Path | None = None,
+    fitting: Fitting = Fitting(),
+    reading: Reading = Reading(),
+    running: Running = Running(),
+) -> None:
+    """Score forecasts from past origins, beside the seasonal naive forecast.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        horizon: How many steps to forecast from each origin.
+        folds: How many origins.
+        spacing: The steps between them. By default, the horizon.
+        own_ends: Count the origins back from each series' own end, and not the table's.
+        by: Group the scores by any of origin, level, step and series; or none.
+        draws: Sample paths for each series. By default, 256.
+        seed: The same seed gives the same result.
+        out: Write the scores to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
+        plot: Draw errors and calibration in this .png, .svg or .pdf file.
+    """
+    groups = [] if by == "none" else [name.strip() for name in by.split(",")]
+    options = fitting.options
+    plan = {
+        "horizon": horizon,
+        "folds": folds,
+        "spacing": spacing,
+        "own_ends": own_ends,
+        "draws": draws,
+    }
+    with running.started() as commands:
+        commands.backtest(data, vars(reading), options, groups, seed, out, plot, **plan)
+
+
+@app.command
+def reconcile(
+    forecasts: Path,
+    /,
+    *,
+    reading: Reading = Reading(),
+    running: Running = Running(),
+    hierarchy: str | None = None,
+    total: str = "",
+    errors: str | None = None,
+    residuals: Path | None = None,
+    method: Reconciliation | None = None,
+    non_negative: bool = False,
+    quantiles: str | None = None,
+    out: Path | None = None,
+) -> None:
+    """Make base forecasts from another tool add up.
+
+    Args:
+        forecasts: A table of all nodes, in which a key that a node sums over is empty.
+        hierarchy: Check that each node is at a level of this: "state/region * purpose".
+        total: The text, such as Total, that stands for such an empty key.
+        errors: The column that holds the forecasts' standard errors.
+        residuals: A table of past errors, with the same keys.
+        method: By default shrinkage with residuals, else variance with errors, else structural.
+        non_negative: Lift negative leaves to zero, at the cost of their relatives.
+        quantiles: Normal quantiles to give beside the mean and the standard error.
+        out: Write the result to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
+    """
+    levels = [] if quantiles is None else numbers("--quantiles", quantiles)
+    options = vars(reading) | {"total": total}
+    with running.started() as commands:
+        commands.reconcile(
+            forecasts, options, hierarchy, errors, residuals, method, non_negative, levels, out
+        )
+
+
+@app.command
+def compare(
+    data: Path,
+    /,
+    *,
+    model: list[str],
+    reading: Reading = Reading(),
+    running: Running = Running(),
+    ranking: Ranking = Ranking(),
+) -> None:
+    """Weigh models by their evidence, for each series.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        model: Such as "RandomWalk() + Seasonal(12)". Give it once for each model.
+    """
+    weigh = functools.partial(jts.compare, models=[jts.blocks.parse(text) for text in model])
+    with running.started() as commands:
+        commands.rank(data, vars(reading), weigh, ranking)
+
+
+@app.command
+def search(
+    data: Path,
+    /,
+    *,
+    budget: int = 30,
+    season: str | None = None,
+    reading: Reading = Reading(),
+    running: Running = Running(),
+    ranking: Ranking = Ranking(),
+) -> None:
+    """Look for the model of each series, by evidence.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, long or wide.
+        budget: The most models to try on a series.
+        season: Periods in steps, such as 24,168, or none. By default, the calendar's.
+    """
+    weigh = functools.partial(jts.search, budget=budget, season=periods(season))
+    with running.started() as commands:
+        commands.rank(data, vars(reading), weigh, ranking)
+
+
+@app.command
+def run(
+    config: Path,
+    /,
+    *,
+    out: Path | None = None,
+    device: Device | None = None,
+    precision: Precision | None = None,
+    seed: int | None = None,
+    changes: Annotated[list[str] | None, Parameter(name="--set")] = None,
+) -> None:
+    """Run the forecast, backtest or experiment that a config describes.
+
+    Args:
+        config: A TOML file.
+        out: The new folder for the results. By default, one in results/ named by the time.
+        device: In the place of the config's.
+        precision: In the place of the config's.
+        seed: In the place of the config's.
+        changes: Change any other key, as in --set horizon=6. It may be repeated.
+    """
+    chosen = {"device": device, "precision": precision, "seed": seed}
+    more = [f"{key}={value}" for key, value in chosen.items() if value is not None]
+    from jts.io import jobs
+
+    jobs.run(config, [*(changes or ()), *more], out)
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "Warning: " * (record.levelno == logging.WARNING) + printable(record.getMessage())
+
+
+def main() -> None:
+    """Run the command line. Trouble with the input ends in one message and the status 1."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Plain())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    # jaxlib 0.10.1 prints a false alarm for each kernel that it loads from the cache.
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # XLA spreads small matrices badly over cores, unless each is a device.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, MOST_CPU_DEVICES)))
+    os.environ.setdefault("XLA_FLAGS", WHOLE_LOOPS)
+    # Importing JAX and pandas makes a million objects, none of them garbage.
+    gc.set_threshold(200_000)
+    # Ending by an exception removes the drafts of the outputs.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except InputError as error:
+        sys.exit(f"Error: {printable(str(error))}")
+    except OSError as error:
+        sys.exit(printable(f"Error: {error.filename or 'a file'}: {error.strerror or error}."))
+    except MemoryError:
+        sys.exit("Error: there is not enough memory. Split the table, or ask for fewer draws.")
+    finally:
+        log.removeHandler(handler)
+        gc.freeze()

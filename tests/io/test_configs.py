@@ -1,0 +1,79 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jts
+from jts.io import commands, configs, jobs
+
+ROOT = Path(__file__).parents[2]
+FORECAST = 'job = "forecast"\ndata = "sales.csv"\nhorizon = 3\n'
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "cache_compilation", lambda: None)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    values = np.random.default_rng(0).normal(100, 5, (2, 30))
+    jts.write(
+        jts.TimeSeries.from_array(values, start="2020-01", step="month"), tmp_path / "sales.csv"
+    )
+
+    def write(text, encoding="utf-8"):
+        (path := tmp_path / "job.toml").write_text(text, encoding=encoding)
+        return path
+
+    return write
+
+
+def test_a_run_leaves_what_it_takes_to_repeat_it(config, tmp_path):
+    first, second = tmp_path / "a" / "first", tmp_path / "second"
+    changes = ["seed=7", "hierarchy=series", "reading.value=value", "season=[12]"]
+    jobs.run(config(FORECAST, "utf-8-sig"), changes, first)
+    names = "config.toml forecast.csv forecast.png run.json summary.csv"
+    assert sorted(path.name for path in first.iterdir()) == names.split()
+    record = json.loads((first / "run.json").read_text())
+    assert record["seed"] == 7 and {"jts", "jax", "python"} <= set(record["versions"])
+    jobs.run(first / "config.toml", [], second)
+    assert (first / "forecast.csv").read_text() == (second / "forecast.csv").read_text()
+    assert len(pd.read_csv(first / "forecast.csv")) == 9
+    with pytest.raises(jts.InputError, match="replace nothing"):
+        jobs.run(first / "config.toml", [], second)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            FORECAST.replace("horizon", "horizen"),
+            "horizon is missing. horizen is not a key. Did you mean horizon",
+        ),
+        (FORECAST + "[reading]\nvalu = 'y'", "reading.valu is not a key. Did you mean value"),
+        (FORECAST + "keys = ['a']", "Did you mean reading.keys"),
+        (FORECAST + "draws = true", "draws cannot be True"),
+        (FORECAST + "season = 'x'", "season cannot be 'x'. Input should be a valid number.$"),
+        (FORECAST + "device = 'tpu'", "no TPU"),
+        (FORECAST + "horizon = 4", "not TOML"),
+        (FORECAST + "[reading]\nvalue = 'z'", "no column 'z'"),
+        ("job = '../x'", "job cannot be"),
+        ("", "job is missing"),
+    ],
+)
+def test_a_fault_is_named_and_leaves_nothing(config, tmp_path, text, message):
+    with pytest.raises(jts.InputError, match=message):
+        jobs.run(config(text), [], tmp_path / "out")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["job.toml", "sales.csv"]
+
+
+def test_every_experiment_has_a_valid_config(config, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    named = set()
+    for path in Path("configs").glob("*.toml"):
+        keys = configs.load(path, [])
+        named.add(configs.checked(jobs._job(keys["job"], path)[0], keys, path).job)
+    scripts = Path("experiments").glob("*.py")
+    experiments = {path.stem for path in scripts if "\nclass Config(" in path.read_text("utf-8")}
+    assert named == experiments | set(jobs.JOBS) and len(experiments) > 5
