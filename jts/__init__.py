@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from jts.api.search import search
     from jts.api.simulate import Simulation, numpyro_model, simulate
     from jts.api.update import update
-    from jts.blocks.effects import Effect
+    from jts.blocks.regression import Effect
     from jts.data.calendar import Step
     from jts.data.holidays import Holidays
     from jts.data.timeseries import TimeSeries
@@ -37,7 +37,7 @@ _HOMES = {
     "Comparison": "jts.api.compare:Comparison",
     "Conjugate": "jts.inference.settings:Conjugate",
     "Decomposition": "jts.api.decompose:Decomposition",
-    "Effect": "jts.blocks.effects:Effect",
+    "Effect": "jts.blocks.regression:Effect",
     "Fit": "jts.api.fit:Fit",
     "Forecast": "jts.api.forecast:Forecast",
     "Hierarchy": "jts.hierarchy.nodes:Hierarchy",

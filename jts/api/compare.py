@@ -20,7 +20,7 @@ from jts.blocks.observations import Observation
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
 from jts.inference import pooling, sampling
-from jts.inference.candidates import Space
+from jts.inference.space import Space
 from jts.inference.density import Data, Density
 from jts.inference.panel import Panel
 from jts.inference.samplers.importance import Effort

@@ -1,8 +1,6 @@
 """Regressors and holidays, as columns at the times of each series."""
 
 import dataclasses
-import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,23 +8,23 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jts.blocks.effects import Effect
+from jts.blocks.automatic import Known
+from jts.blocks.regression import Effect
 from jts.data import alignment, layout, merging
 from jts.data.calendar import DAY, Calendar
-from jts.data.holidays import Holidays
+from jts.data.holidays import ANY, Holidays
 from jts.data.labels import Labels
 from jts.data.parsing.table import Table
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
-from jts.inference.panel import Columns
 from jts.reporting import listing, log
 
 MOST_REGRESSORS, COLLINEAR = 50, 0.999
 # Values whose regressors are missing are left out, up to this share of them.
 MOST_LEFT_OUT = 0.2
-# With steps shorter than a day, an effect may build up over about so many hours.
-DELAYS, MOST_DELAYED = (3, 12, 48), 8
+# So many regressors may bend, if they take more than so many values.
+MOST_SMOOTH, FEW_VALUES = 8, 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,7 +33,6 @@ class Inputs:
     effects: tuple[Effect, ...] = ()
     holidays: Holidays | None = None
     holiday_names: tuple[str, ...] = ()
-    delayed: tuple[int, ...] = ()  # the regressors whose effects may take time to build up
 
     @staticmethod
     def of(
@@ -60,32 +57,50 @@ class Inputs:
         known = holidays.names(series.calendar, series.calendar.ticks(list(series.span)))
         return dataclasses.replace(inputs, holidays=holidays, holiday_names=known)
 
-    def with_delays(self, calendar: Calendar) -> "Inputs":
-        """For the regressors that are more than a switch."""
-        sizes = (pd.Series(each.values.ravel()).nunique() for each in self.regressors)
-        smooth = [number for number, size in enumerate(sizes) if size > 2]
-        within_days = calendar.dated and calendar.even_step.ticks < DAY
-        return dataclasses.replace(self, delayed=tuple(smooth[:MOST_DELAYED]) * within_days)
-
     @property
     def names(self) -> list[str]:
-        days = self.holidays.columns(self.holiday_names) if self.holidays else []
-        return [each.labels.value for each in self.regressors] + days
+        """Of the regressors."""
+        return [each.labels.value for each in self.regressors]
 
     @property
-    def terms(self) -> tuple[tuple[str, int, bool, bool], ...]:
-        """The arguments of each `Coefficients.of`."""
-        pairs = zip(self.names, self.effects, strict=False)
-        own = tuple((name, 1, bool(effect.prior), effect.drift) for name, effect in pairs)
-        days = len(self.names) - len(own)
-        others = {"holidays": days, "delays": len(self.delayed) * len(DELAYS)}
-        return own + tuple((name, size, False, False) for name, size in others.items() if size)
+    def holiday_columns(self) -> tuple[list[str], list[str]]:
+        """For any holiday and the days around one, and for each that has a name."""
+        if not self.holidays:
+            return [], []
+        named = tuple(name for name in self.holiday_names if name != ANY)
+        return self.holidays.columns((ANY,)), self.holidays.columns(named)
+
+    def known(self, series: TimeSeries) -> Known:
+        """What the automatic model is made for."""
+        smooth = [
+            each.labels.value
+            for each in self.regressors
+            if pd.Series(each.values[:: max(each.values.size // 2**16, 1)].ravel()).nunique() > FEW_VALUES
+        ]
+        calendar, (columns, named) = series.calendar, self.holiday_columns
+        days = calendar.even_step.ticks / DAY if calendar.dated else None
+        effects = dict(zip(self.names, self.effects, strict=True))
+        return Known(days, effects, tuple(smooth[:MOST_SMOOTH]), tuple(columns), len(named), len(series.names) > 1)
+
+    def holiday_features(self, calendar: Calendar, ticks: np.ndarray, wanted: Sequence[str]) -> dict:
+        """The `wanted` columns; whether each step is a day "off"; and the slot of its "holiday".
+
+        Of several holidays in one step, the slot is that of the nearest.
+        """
+        assert self.holidays
+        (columns, named), window = self.holiday_columns, range(-self.holidays.before, self.holidays.after + 1)
+        names = (ANY, *(name for name in self.holiday_names if name != ANY))
+        counts = self.holidays.counts(names, calendar, ticks[None])[0]
+        found = {name: counts[:, at] for at, name in enumerate(columns + named) if name in wanted}
+        distances = np.where(counts[:, len(columns) :] > 0, np.resize(np.abs(window), len(named)), np.inf)
+        nearest = np.pad(distances, [(0, 0), (1, 0)], constant_values=len(window)).argmin(axis=1) - 1
+        return found | {"off": counts[:, self.holidays.before] > 0, "holiday": nearest}
 
     def extended(
         self, series: TimeSeries, more: Any, quiet: bool = False, options: Any = None
     ) -> "Inputs":
         """With further values, from a table that holds some of the regressors' columns."""
-        names = self.names[: len(self.regressors)]
+        names = self.names
         added = {each.labels.value: each for each in read(series, more, names, options)}
         if unknown := set(added) - set(names):
             raise InputError(
@@ -113,64 +128,29 @@ class Lookup:
     tables: tuple[tuple[np.ndarray, np.ndarray, np.ndarray], ...]  # values, ticks, each series' row
 
     def at(
-        self, rows: np.ndarray, starts: Int[np.ndarray, " n"], steps: int, hold: bool = False
-    ) -> tuple[Float[np.ndarray, "distinct steps r"], Int[np.ndarray, " n"]]:
-        """The columns of those series from their ticks `starts` on, and which is whose.
+        self, rows: np.ndarray, ticks: Int[np.ndarray, "n steps"], hold: bool = False
+    ) -> dict[str, Float[np.ndarray, "n steps"]]:
+        """The regressors of those series. With `hold`, the last value takes a missing one's place."""
 
-        With `hold`, the last value before a missing one takes its place.
-        """
-        sources = np.column_stack([starts, *(table[2][rows] for table in self.tables)])
-        sources, which = np.unique(sources, axis=0, return_inverse=True)
-        layout.require_room(len(sources) * len(self.inputs.names), steps)
-        ticks = self.calendar.advance(sources[:, :1], np.arange(steps))
-
-        def read(number: int, values: np.ndarray) -> np.ndarray:
-            known = self.tables[number][1]
+        def read(values: np.ndarray, known: np.ndarray, sources: np.ndarray) -> np.ndarray:
             places = np.maximum(known.searchsorted(ticks, "right") - 1, 0)
-            found = values[sources[:, [number + 1]], places]
+            found = values[sources[rows, None], places]
             if hold and np.isnan(found).any():
-                found = _held(values)[sources[:, [number + 1]], places]
-            return np.where(hold | (known[places] == ticks), found, np.nan)[..., None]
+                found = np.take_along_axis(_held(values[sources[rows]]), places, 1)
+            return found if hold else np.where(known[places] == ticks, found, np.nan)
 
-        parts = [read(number, table[0]) for number, table in enumerate(self.tables)]
-        if days := self.inputs.holidays:
-            parts.append(days.counts(self.inputs.holiday_names, self.calendar, ticks))
-        parts += [np.nan_to_num(read(*arrears)) for arrears in self._arrears]
-        return np.concatenate(parts, axis=2), which
+        return {name: read(*table) for name, table in zip(self.inputs.names, self.tables, strict=True)}
 
-    @functools.cached_property
-    def _arrears(self) -> list[tuple[int, np.ndarray]]:
-        """How far each fading mean lags behind its regressor. These columns vanish when a value
-        lasts, so the regressor's own coefficient is its lasting effect."""
-        found = []
-        for number, hours in itertools.product(self.inputs.delayed, DELAYS):
-            values, ticks, _ = self.tables[number]
-            means = pd.DataFrame(values.T).ewm(
-                halflife=pd.Timedelta(hours=hours * np.log(2)), times=ticks.astype("M8[us]")
-            )
-            found.append((number, means.mean().to_numpy().T - values))
-        return found
-
-    def columns(self, rows: np.ndarray, starts: np.ndarray, seen: np.ndarray) -> Columns:
-        """Of series that begin at the ticks `starts`, and have values where they are `seen`."""
-        values, which = self.at(rows, starts, seen.shape[1])
-        used = np.zeros(values.shape[:2], bool)
-        np.logical_or.at(used, which, seen)
-        values = np.where(used[..., None] & ~np.isnan(values), values, np.nan)
-        origins, spreads = values[:, 0], np.nanstd(values, axis=1)
-        still = np.nanmax(values, axis=1) == np.nanmin(values, axis=1)
-        scales = np.where(still, np.where(origins == 0, 1, abs(origins)), spreads)
-        scales[:, len(self.tables) :] = 1
-        scales[:, len(self.inputs.names) :] = scales[:, [number for number, _ in self._arrears]]
-        return Columns(np.nan_to_num(values - origins[:, None]), origins, scales, which)
+    def missing(self, rows: np.ndarray, ticks: Int[np.ndarray, "n steps"]) -> np.ndarray:
+        """Where some regressor has no value."""
+        parts = np.array_split(np.arange(len(rows)), max(ticks.size // 2**20, 1))
+        return np.concatenate([np.isnan(sum(self.at(rows[p], ticks[p]).values())) for p in parts])
 
     def require_future(self, rows: np.ndarray, ticks: np.ndarray, stopped: np.ndarray) -> None:
         """Refuse a future that lacks a value, but for series that `stopped` before the others."""
-        values, which = self.at(rows, ticks[:, 0], ticks.shape[1])
-        lacking = np.isnan(values).any(axis=(1, 2))[which]
-        if lacking.any():
+        if self.tables and (lacking := self.missing(rows, ticks).any(axis=1)).any():
             place = np.argmax(lacking * (2 - stopped))
-            what = self.lacking(rows[place], values[which[place]], ticks[place])
+            what = self.lacking(rows[place], ticks[place])
             if not stopped[place]:
                 raise InputError(f"{what} Give the regressors' future values with --future.")
             log.warning("%s Series that have stopped keep their regressors' last values.", what)
@@ -180,22 +160,20 @@ class Lookup:
         rows = series.rows
         if not self.tables:
             return series
-        columns, which = self.at(np.arange(len(wanted)), rows.ticks[:, 0], rows.values.shape[1])
         seen = ~np.isnan(rows.values) & wanted[:, None]
-        if not (lost := seen & np.isnan(columns).any(axis=2)[which]).any():
+        if not (lost := seen & self.missing(np.arange(len(wanted)), rows.ticks)).any():
             return series
         shares = lost.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
         row = shares.argmax()
-        what = self.lacking(row, columns[which[row]], rows.ticks[row], seen[row])
+        what = self.lacking(row, rows.ticks[row, seen[row]])
         if shares[row] == 1 or lost.sum() > MOST_LEFT_OUT * seen.sum():
             raise InputError(f"{what} Regressors need a value at each of the series' times.")
         log.warning("%s Left out %s values that lack a regressor.", what, f"{lost.sum():,}")
         return series.with_values(np.where(lost, np.nan, rows.values))
 
-    def lacking(self, row: int, columns: np.ndarray, ticks: np.ndarray, needed: Any = True) -> str:
-        gaps = np.isnan(columns[:, : len(self.inputs.names)]) & np.reshape(needed, (-1, 1))
-        names = listing(np.array(self.inputs.names)[gaps.any(axis=0)])
-        times = ticks[gaps.any(axis=1)]
+    def lacking(self, row: int, ticks: np.ndarray) -> str:
+        gaps = np.isnan(np.vstack(list(self.at(np.array([row]), ticks[None]).values())))
+        names, times = listing(np.array(self.inputs.names)[gaps.any(axis=1)]), ticks[gaps.any(axis=0)]
         dates = [*map(self.calendar.text, times[:4]), *[""] * (len(times) - 4)]
         whose = f" for {self.labels.describe(row)}" * bool(self.labels.columns)
         return f"{names} has no value{whose} at {listing(dates, 4 - (len(dates) > 4))}."
@@ -236,15 +214,13 @@ def read(
 
 def report_weak(inputs: Inputs, series: TimeSeries) -> None:
     """Name the regressors whose effects the data cannot tell, or tell apart, in any series."""
-    if not (names := inputs.names[: len(inputs.regressors)]):
+    if not (names := inputs.names):
         return
     rows, lookup = series.rows, inputs.lookup(series.labels, series.calendar, None)
-    values, which = lookup.at(np.arange(len(rows.values)), rows.ticks[:, 0], rows.values.shape[1])
-    used = np.zeros(values.shape[:2], bool)
-    np.logical_or.at(used, which, ~np.isnan(rows.values))
-    used &= ~np.isnan(values).any(axis=2)
-    firsts = values[np.arange(len(values)), used.argmax(axis=1), None]
-    columns = (values - firsts)[used][:, : len(names)]
+    some = np.arange(0, len(rows.values), max(rows.values.size // 2**20, 1))
+    values = np.stack(list(lookup.at(some, rows.ticks[some]).values()), axis=2)
+    used = ~np.isnan(rows.values[some]) & ~np.isnan(values).any(axis=2)
+    columns = (values - values[np.arange(len(values)), used.argmax(axis=1), None])[used]
     moving = columns.any(axis=0)
     if not moving.all():
         log.warning(
@@ -308,6 +284,4 @@ def _table(regressor: TimeSeries, labels: Labels, hierarchy: Hierarchy | None) -
             [(firsts + np.cumsum(moves, axis=1) + 0 * plain)[: -len(leaves)], leaves]
         )
         rows = np.arange(len(values))
-    # Rows that are the same are filtered together.
-    kinds = pd.factorize(np.array([row.tobytes() for row in values], object))[0]
-    return values[np.unique(kinds, return_index=True)[1]], ticks, kinds[rows]
+    return values, ticks, rows

@@ -12,7 +12,7 @@ from jts.api.tables import quantile_names, with_keys
 from jts.data.labels import Labels
 from jts.errors import InputError
 from jts.inference import diagnostics, export
-from jts.inference.candidates import OVERALL_SCALE
+from jts.inference.space import OVERALL_SCALE
 
 
 def values(drawn: Drawn) -> dict[str, np.ndarray]:

@@ -20,7 +20,7 @@ from jts.data import layout
 from jts.data.labels import Labels
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
-from jts.inference.candidates import OVERALL_SCALE
+from jts.inference.space import OVERALL_SCALE
 from jts.inference.density import Data, Density, over_draws
 from jts.inference.scaling import Scaling
 from jts.kernels import compiling

@@ -7,7 +7,7 @@ import numpy as np
 from jts.blocks.observations import Observation
 from jts.data.labels import Labels
 from jts.errors import InputError
-from jts.inference.candidates import Space
+from jts.inference.space import Space
 from jts.inference.panel import SHORT
 from jts.reporting import listing, log
 

@@ -15,6 +15,7 @@ from jts.blocks.linear import (
     GlobalTrend,
     Intercept,
     Maybe,
+    MeanReverting,
     Noise,
     RandomWalk,
     Seasonal,
@@ -32,16 +33,30 @@ from jts.blocks.nonlinear import (
     record,
     tanh,
 )
-from jts.blocks.observations import Bernoulli, NegativeBinomial, Poisson
+from jts.blocks.observations import Bernoulli, Counts, NegativeBinomial, Poisson
 from jts.blocks.priors import LogUniform, Normal, Relative, Uniform
+from jts.blocks.regression import Bend, Delay, Offset, Profile, Regression
+from jts.blocks.robust import Shifts, Slots, Spikes, Volatility
 from jts.blocks.sharing import Pooled
-from jts.blocks.transformed import Transformed
+from jts.blocks.transformed import Censored, Either, Transformed
 
 __all__ = [
     "AR1",
     "MA1",
     "Bernoulli",
     "Block",
+    "Bend",
+    "Delay",
+    "Offset",
+    "Profile",
+    "Regression",
+    "Shifts",
+    "Slots",
+    "Spikes",
+    "Volatility",
+    "Censored",
+    "Either",
+    "Counts",
     "Changepoint",
     "Component",
     "Cycle",
@@ -53,6 +68,7 @@ __all__ = [
     "Link",
     "LogUniform",
     "Maybe",
+    "MeanReverting",
     "NegativeBinomial",
     "Noise",
     "NonMarkov",

@@ -16,7 +16,7 @@ import equinox as eqx
 from jaxtyping import Array
 
 from jts.blocks import component
-from jts.blocks.component import Component
+from jts.blocks.component import Column, Component, Place
 from jts.blocks.keyed import By, Keyed, Parts, columns, spelled_by
 from jts.blocks.priors import Relative, spelled
 from jts.errors import InputError
@@ -73,6 +73,12 @@ class Timeline(Protocol):
     def after(self, time: Array) -> Array:
         """1 from `time` on, and 0 before."""
 
+    def column(self, column: Column) -> Array:
+        """Its value at each step."""
+
+    def slots(self, place: Place) -> Array:
+        """The slot of each step, or −1."""
+
 
 def parameter(role: Role, default: Parameter, landscape: Landscape = Landscape.SMOOTH) -> Parameter:
     """Declare a block's parameter, with the prior that stands in when it is left out."""
@@ -88,6 +94,7 @@ class Block(eqx.Module):
 
     positive: ClassVar[bool] = False  # it always is, so it can be a scale
     noisy: ClassVar[bool] = False  # it is white noise, so no `Noise` is implied
+    filtered: ClassVar[bool] = False  # the bank's filter takes it as a term, without unrolling it
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -39,11 +39,13 @@ def _completed(model: Block) -> Block:
     return Sum(parts if noisy else (*parts, Noise()))
 
 
-def outline(model: Block) -> Component:
+def outline(model: Block, unrolled: bool = True) -> Component:
     """The structure that `model` lowers to at one step, with shapes in the place of values."""
 
     def lower() -> Component:
         bound = binding.bind(model, lambda name, prior: 0.5).model
+        if not unrolled:
+            return bound.lower()
         return add(unrolling.lowered(terms(unrolling.Unrolling(jnp.zeros(1)).block(bound))))
 
     return jax.eval_shape(lower)
@@ -69,7 +71,7 @@ def _state_space(model: Block) -> StateSpace:
 
 
 def _levelled(model: Block) -> Block:
-    return model if outline(model).has_level else Intercept() + model
+    return model if any(outline(part).has_level for part in terms(model)) else Intercept() + model
 
 
 def _inside_completed(block: Block) -> Block:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,9 +13,29 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, ArrayLike, Float
 
 from jts.kernels.kalman import Gaussian, StateSpace
-from jts.kernels.strided import Dynamics
 
 Wave = tuple[float, bool]  # cycles per step, and whether it is the sine
+
+
+class Column(NamedTuple):
+    """A column of the design, made from the regressor `name`."""
+
+    name: str
+    # "spread": from its usual value, in its sds. "model": as it is. "data": likewise, for a
+    # coefficient in the data's units. "bend", "delay" and "profile": as those blocks say.
+    kind: Literal["spread", "model", "data", "bend", "delay", "profile"]
+    setting: Any = None
+    sign: int = 0
+    pooled: bool = False
+
+
+class Place(NamedTuple):
+    """How a table of `size` slots is indexed: by a period in steps, or by a named index."""
+
+    by: float | str
+    size: int
+    times: Column | None = None  # multiplies the slots
+    peaks: bool = False
 
 
 def _empty(*shape: int) -> Array:
@@ -26,6 +47,8 @@ class Component(eqx.Module):
 
     Spreads are variances. `level` is the index of the state that adds a constant to the
     signal, if the block leaves that constant open. `has_level` is true also if the block fixes it.
+
+    Only the bank's filter reads the fields from `columns` on. Other methods unroll their blocks.
     """
 
     transition: Float[Array, "p p"] = _empty(0, 0)
@@ -39,14 +62,31 @@ class Component(eqx.Module):
     waves: tuple[Wave, ...] = eqx.field(static=True, default=())
     level: int | None = eqx.field(static=True, default=None)
     has_level: bool = eqx.field(static=True, default=False)
+    # The states that move others. By default, all may.
+    sources: tuple[int, ...] | None = eqx.field(static=True, default=None)
+    columns: tuple[Column, ...] = eqx.field(static=True, default=())
+    coefficients: Float[Array, "r 3"] = _empty(0, 3)  # the mean, variance and drift of each
+    places: tuple[Place, ...] = eqx.field(static=True, default=())
+    tables: Float[Array, "tables 3"] = _empty(0, 3)  # each one's variance, drift and peaks
+    jumps: Float[Array, " p"] | None = None  # the rate at which each state jumps
+    shifts: Float[Array, ""] = _empty()  # that of jumps in a state which this signal drives
+    spikes: Float[Array, ""] = _empty()
+    tail: Float[Array, ""] = _empty()  # one over the noise's degrees of freedom
+    forgetting: Float[Array, ""] = _empty()  # of the overall scale, at each value
 
     @property
     def fixes_level(self) -> bool:
         return self.has_level and self.level is None
 
     @property
-    def dynamics(self) -> Dynamics:
-        return Dynamics(self.transition, self.disturbance, self.loading, self.drift, self.noise)
+    def moving(self) -> tuple[int, ...]:
+        """The states that move others."""
+        size = len(self.loading)
+        return tuple(range(size * (size > 1))) if self.sources is None else self.sources
+
+    @property
+    def jump_rates(self) -> Float[Array, " p"]:
+        return jnp.zeros(len(self.loading)) if self.jumps is None else self.jumps
 
     @property
     def initial(self) -> Gaussian:
@@ -82,19 +122,26 @@ def design(waves: Sequence[Wave], clock: Float[Any, " steps"]) -> Any:
 def add(parts: Sequence[Component]) -> Component:
     """The sum of independent signals."""
 
+    def each(name: str) -> list:
+        return [getattr(part, name) for part in parts]
+
     def joined(name: str) -> Array:
-        arrays = [getattr(part, name) for part in parts]
-        return block_diag(*arrays) if arrays[0].ndim == 2 else jnp.concatenate(arrays)
+        arrays = [array for array in each(name) if len(array)] or each(name)[:1]
+        square = name in ("transition", "disturbance", "covariance")
+        return arrays[0] if len(arrays) == 1 else block_diag(*arrays) if square else jnp.concatenate(arrays)
 
     starts = np.cumsum([0, *(len(part.loading) for part in parts)]).tolist()
     levels = [
         s + part.level for s, part in zip(starts, parts, strict=False) if part.level is not None
     ]
     names = ("transition", "disturbance", "loading", "mean", "covariance", "amplitude", "drift")
+    totals = ("noise", "shifts", "spikes", "tail", "forgetting")
     return Component(
-        **{name: joined(name) for name in names},
-        noise=functools.reduce(jnp.add, [part.noise for part in parts]),
-        waves=sum((part.waves for part in parts), ()),
+        **{name: joined(name) for name in (*names, "coefficients", "tables")},
+        **{name: functools.reduce(operator.add, each(name)) for name in totals},
+        **{name: sum(each(name), ()) for name in ("waves", "columns", "places")},
+        jumps=jnp.concatenate(each("jump_rates")) if any(p.jumps is not None for p in parts) else None,
+        sources=tuple(s + j for s, part in zip(starts, parts, strict=False) for j in part.moving),
         level=levels[0] if levels else None,
         has_level=any(part.has_level for part in parts),
     )
@@ -145,6 +192,10 @@ def seen(part: Component, factor: ArrayLike) -> Component:
 
 def driven(own: Component, loc: Component, start: ArrayLike = 0.0) -> Component:
     """The single state `own` with loc(t) added at each step, and start·loc(0) at the first."""
+    if not (len(loc.loading) or loc.waves):
+        disturbance, covariance = own.disturbance + loc.noise, own.covariance + start**2 * loc.noise
+        jumps = jnp.full(1, loc.shifts)
+        return dataclasses.replace(own, disturbance=disturbance, covariance=covariance, jumps=jumps)
     source = loc.state_space()
     size = 1 + len(source.loading)
     feed = jnp.zeros((size, size)).at[0, 1:].set(source.loading)
@@ -157,11 +208,17 @@ def driven(own: Component, loc: Component, start: ArrayLike = 0.0) -> Component:
         loading=jnp.eye(size)[0],
         mean=first_mix @ jnp.concatenate([own.mean, source.initial.mean]),
         covariance=first_mix @ covariance @ first_mix.T,
+        jumps=jnp.zeros(size).at[0].set(loc.shifts),
+        sources=tuple(range(1, size)),
     )
 
 
 def scaled(part: Component, factor: ArrayLike) -> Component:
-    """The signal times `factor`."""
+    """The signal times a `factor` of 0 or 1."""
     spreads = ("disturbance", "covariance", "amplitude", "drift", "noise")
     changes = {name: getattr(part, name) * factor**2 for name in spreads}
-    return dataclasses.replace(part, mean=part.mean * factor, **changes)
+    changes |= {name: getattr(part, name) * factor for name in ("mean", "shifts", "spikes")}
+    changes["coefficients"] = part.coefficients * factor ** np.array([1, 2, 2])
+    changes["tables"] = part.tables * factor ** np.array([2, 2, 1])
+    jumps = None if part.jumps is None else part.jumps * factor
+    return dataclasses.replace(part, jumps=jumps, **changes)

@@ -5,16 +5,16 @@ import difflib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jts.blocks import keyed, linear, nonlinear, observations, priors, sharing
+from jts.blocks import keyed, linear, nonlinear, observations, priors, regression, robust, sharing
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
-from jts.blocks.transformed import Transformed
+from jts.blocks.transformed import Censored, Either, Transformed
 from jts.errors import InputError
 from jts.reporting import listing
 
 T = TypeVar("T", bound=Callable)
 
-MAX_CHARACTERS, MAX_CALLS, MAX_DEPTH = 20_000, 300, 16
+MAX_CHARACTERS, MAX_CALLS, MAX_DEPTH = 40_000, 800, 16
 
 _NAMES: dict[str, Callable] = {
     made.__name__: made
@@ -27,6 +27,7 @@ _NAMES: dict[str, Callable] = {
         linear.Intercept,
         linear.MA1,
         linear.Maybe,
+        linear.MeanReverting,
         linear.Noise,
         linear.RandomWalk,
         linear.Seasonal,
@@ -42,6 +43,18 @@ _NAMES: dict[str, Callable] = {
         observations.Bernoulli,
         observations.NegativeBinomial,
         observations.Poisson,
+        observations.Counts,
+        regression.Bend,
+        regression.Delay,
+        regression.Offset,
+        regression.Profile,
+        regression.Regression,
+        robust.Shifts,
+        robust.Slots,
+        robust.Spikes,
+        robust.Volatility,
+        Censored,
+        Either,
         keyed.Shared,
         sharing.Pooled,
         Transformed,

@@ -133,6 +133,29 @@ class AR1(Block):
         return dataclasses.replace(signal, has_level=states_its_mean)
 
 
+class MeanReverting(Block):
+    """An `AR1` by other parameters: it has the sd `scale`, and forgets by 1/e in so many `steps`.
+
+    >>> MeanReverting(steps=24)
+    MeanReverting(steps=24)
+    """
+
+    loc: Parameter = parameter(Role.SIGNAL, 0.0)
+    steps: Parameter = parameter(Role.RATIO, LogUniform(1.0, 100.0))
+    scale: Parameter = parameter(Role.SCALE, Relative(LogUniform(0.03, 30.0)))
+    label = "autocorrelation"
+
+    def __check_init__(self) -> None:
+        require_positive("MeanReverting's steps", self.steps)
+        if isinstance(self.steps, numbers.Real) and not float(self.steps) > 0:
+            raise InputError(f"MeanReverting's steps must be above 0, not {self.steps}.")
+
+    def lower(self) -> Component:
+        coefficient, variance = jnp.exp(-1 / self.steps), self.scale**2
+        own = component.state(0.0, variance, coefficient, -jnp.expm1(-2 / self.steps) * variance)
+        return component.driven(own, self.loc.lower())
+
+
 class MA1(Block):
     """loc(t) + e(t) + coefficient·e(t−1), with e(t) = scale·ε."""
 

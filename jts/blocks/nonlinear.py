@@ -221,6 +221,7 @@ class StudentT(HeavyNoise):
     df: Parameter = parameter(Role.RATIO, LogUniform(2.0, 50.0))
     scale: Parameter = parameter(Role.SCALE, Relative(1.0))
     label = "heavy-tailed noise"
+    filtered = True
 
     def __check_init__(self) -> None:
         require_positive("StudentT's df", self.df, " For such noise, write model + StudentT().")
@@ -229,6 +230,9 @@ class StudentT(HeavyNoise):
 
     def factors(self, normals: Callable[[], Array]) -> Array:
         return mixing.student(self.df, normals())
+
+    def lower(self) -> Component:
+        return Component(noise=self.scale**2, tail=1 / self.df)
 
 
 class Stable(HeavyNoise):

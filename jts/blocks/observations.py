@@ -103,6 +103,14 @@ class NegativeBinomial(Observation):
         return mean * (1 + self.dispersion * mean)
 
 
+class Counts(NegativeBinomial):
+    """Like `NegativeBinomial`, with a variance of φ·μ + dispersion·μ², for sales that come in lumps.
+
+    Each series learns its φ. Doubt about the future leaves the mean where it is. A few stray
+    negative values count as zeros do. Only the bank fits it.
+    """
+
+
 class Bernoulli(Observation):
     """Ones and zeros, whose log odds are `model`."""
 

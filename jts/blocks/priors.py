@@ -112,6 +112,13 @@ class Relative(eqx.Module):
         return f"Relative({spelled(self.value)})"
 
 
+def bounds(prior: Any) -> tuple[float, float, bool] | None:
+    """Those between which a prior or its logarithm is uniform, and whether it is the logarithm."""
+    if isinstance(prior, LogUniform):
+        return math.log(prior.low), math.log(prior.high), True
+    return (prior.low, prior.high, False) if isinstance(prior, Uniform) else None
+
+
 def from_scores(prior: Any) -> Callable[[Array], Array]:
     """The prior's value at the quantile of a standard normal score, for use under `grad`."""
     match prior:

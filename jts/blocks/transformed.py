@@ -1,9 +1,10 @@
-"""A model of the data's square root or logarithm."""
+"""Blocks that enclose a whole model, and say how its signal is seen."""
 
 import equinox as eqx
 
 from jts.blocks.base import Block
 from jts.blocks.component import Component
+from jts.blocks.observations import Counts
 from jts.errors import InputError
 from jts.kernels.transforms import POWERS
 
@@ -38,3 +39,39 @@ class Transformed(Block):
 
     def lower(self) -> Component:
         raise InputError("Transformed must enclose the whole model: Transformed(a + b, 'log').")
+
+
+class Censored(Block):
+    """`model` describes the data, but what it puts below zero is seen as zero: a Tobit model.
+
+    It serves values that are often exactly zero. A few stray negative values, such as returns,
+    count as zeros do. A series with more is not censored. Whole values get whole forecasts.
+    """
+
+    model: Block
+
+    def __check_init__(self) -> None:
+        if self.by is not None or not isinstance(self.model, Block):
+            raise InputError("Censored encloses a model, as in Censored(RandomWalk()).")
+
+    def lower(self) -> Component:
+        raise InputError("Censored must enclose the whole model, and any Transformed.")
+
+
+class Either(Block):
+    """A series of small counts follows `counts` with the prior probability `chance`.
+
+    Otherwise it follows `model`, as all others do. The two have the same states.
+    """
+
+    model: Block
+    counts: Block
+    chance: float = eqx.field(static=True, default=0.5)
+
+    def __check_init__(self) -> None:
+        blocks = isinstance(self.model, Block) and isinstance(self.counts, Counts)
+        if self.by is not None or not blocks or not 0.02 <= self.chance <= 0.98:
+            raise InputError("Either takes a model, a Counts(model), and a chance from 0.02 to 0.98.")
+
+    def lower(self) -> Component:
+        raise InputError("Either must enclose the whole model.")

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jts.blocks import component
 from jts.blocks.base import Block, Role, Sum, terms
-from jts.blocks.component import Component
+from jts.blocks.component import Column, Component, Place
 from jts.blocks.keyed import By
 from jts.blocks.linear import Moving, Noise
 from jts.blocks.nonlinear import HeavyNoise, Known, Nonlinear, exp
@@ -35,6 +35,13 @@ class Demand(NamedTuple):
     starts: Bool[Any, " d"]
     shocks: Bool[Any, " d"]
     noise: Bool[Any, ""]
+
+
+class Inputs(NamedTuple):
+    """The design's columns and the tables' slots, at each step."""
+
+    columns: dict[Column, Float[Array, " steps"]]
+    slots: dict[Place, Int[Array, " steps"]]
 
 
 class Path(NamedTuple):
@@ -73,7 +80,7 @@ class Unrolling:
     starts: Float[Array, " m"] | None = None
     shocks: Float[Array, "width steps"] | None = None
     demands: tuple[Demand, ...] | None = None
-    columns: Float[Array, "steps r"] | None = None
+    inputs: Inputs | None = None
     found: list[Demand] = dataclasses.field(default_factory=list)
     moving: dict[str, Array] = dataclasses.field(default_factory=dict)
     by: By | None = None  # of the nearest shared block around
@@ -92,6 +99,12 @@ class Unrolling:
     def after(self, time: Array) -> Array:
         return jnp.where(self.demands is None, 0.5, self.steps >= time).astype(self.clock.dtype)
 
+    def column(self, column: Column) -> Array:
+        return 1 + 0 * self.clock if self.inputs is None else self.inputs.columns[column]
+
+    def slots(self, place: Place) -> Array:
+        return 0 * self.steps if self.inputs is None else self.inputs.slots[place]
+
     def linear(self, model: Block, y: Float[Array, " steps"] | None = None) -> Linear:
         """`y` guides the path of a model that is an exponential plus noise."""
         signals = [part for part in terms(model) if not isinstance(part, Noise | HeavyNoise)]
@@ -106,7 +119,7 @@ class Unrolling:
         unrolled = tuple(
             self.block(part, guide if isinstance(part, exp) else None) for part in terms(model)
         )
-        return _linear(unrolled, self.clock, self.columns)
+        return _linear(unrolled, self.clock)
 
     def observed(self, model: Observation, y: Array | None) -> tuple[Observation, Path]:
         """The distribution with its own parameters' paths, and the signal that it takes."""
@@ -202,7 +215,7 @@ def lowered(parts: tuple[Block, ...], step: Any = 0) -> list[Component]:
     return [part.lower() for part in now]
 
 
-def _linear(parts: tuple[Block, ...], clock: Array, columns: Array | None) -> Linear:
+def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
     shapes = {np.shape(leaf) for leaf in jax.tree.leaves(parts)} - {()}
     if shapes - {clock.shape}:
         raise InputError("A parameter is one number, or a path with a value for each step.")
@@ -226,7 +239,6 @@ def _linear(parts: tuple[Block, ...], clock: Array, columns: Array | None) -> Li
     first = component.add(signals := lowered(parts))
     dynamic = jnp.broadcast_to(dynamic, (len(clock), len(first.loading)))
     design = component.design(first.waves, clock)
-    design = design if columns is None else jnp.concatenate([design, columns], axis=1)
     loading = jnp.concatenate([dynamic, design], axis=1)
     sizes = [len(part.loading) for part in signals] + [len(part.amplitude) for part in signals]
     index = np.arange(len(parts))

@@ -19,7 +19,7 @@ from jts.blocks import binding, priors
 from jts.blocks.base import Block, Landscape, Units, terms
 from jts.blocks.observations import Observation
 from jts.blocks.unrolling import Demand, Linear, Unrolling
-from jts.inference.candidates import OVERALL_SCALE, Space
+from jts.inference.space import OVERALL_SCALE, Space
 from jts.inference.panel import BORROWED_COUNT, Panel
 from jts.kernels import compiling, kalman
 from jts.kernels.conjugate import log_gamma_integral

@@ -24,11 +24,15 @@ class Bank:
 
     candidates: int = 256
     refine: bool = True
-    pooling: float = 150.0
+    pooling: float = math.inf
     trust: float = math.inf
     foresight: float = 0.0
     memory: float = math.inf
     kept: int | None = None
+    leads: tuple[int, ...] = (3, 10, 31)
+    agreement: float = 0.0
+    rw: tuple = (1, 1, 1, 1, 1)
+    hf: float = 60.0
 
     def __post_init__(self) -> None:
         require_count("candidates", self.candidates, most=2**14, least=32)
@@ -38,10 +42,6 @@ class Bank:
             raise InputError(f"foresight must lie between 0 and 1, not {self.foresight}.")
         if not (self.pooling > 0 and self.trust > 0 and self.memory >= 4):
             raise InputError("pooling and trust must be positive, and memory 4 or more.")
-
-    def keeps(self, series: int, steps: int) -> int:
-        """With few series, no others average out the luck of each one's resampling."""
-        return self.kept or (32 if series > 4 or steps > 2048 else 64 if series > 2 else 128)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,6 +24,20 @@ def is_tracing() -> bool:
         return state != get_opaque_trace_state()
 
 
+def stored(tree: R) -> R:
+    """The same finite numbers, which XLA then works out once.
+
+    On a CPU it repeats cheap arithmetic for every element that uses the result, and it drops
+    `optimization_barrier` before it decides that. A division it never repeats.
+    """
+    return jax.tree.map(lambda leaf: leaf / (1 + 0 * leaf), tree)
+
+
+def blend(mask: Any, first: Any, second: Any) -> Any:
+    """`where` of finite numbers. A choice that is the same along the last axis would not vectorise."""
+    return first * mask + second * ~mask
+
+
 def jit(function: Callable[..., R], effort: int | None = USUAL, **options: Any) -> Callable[..., R]:
     """`jax.jit`. With no `effort`, XLA's defaults apply."""
     return _outermost(functools.partial(jax.jit, **options), function, effort)

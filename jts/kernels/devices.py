@@ -88,6 +88,22 @@ def is_double() -> bool:
     return (chosen().precision or ("float32" if local()[0].platform == "tpu" else "")) != "float32"
 
 
+def is_cpu() -> bool:
+    return local()[0].platform == "cpu"
+
+
+def run(function: Callable, *args: Any, **static: Any) -> Any:
+    """A small job, compiled in haste, with its results on the host. Under a trace, a plain call."""
+    if compiling.is_tracing():
+        return function(*args, **static)
+    return jax.device_get(_compiled(function, tuple(static))(*jax.device_put(args), **static))
+
+
+@functools.cache
+def _compiled(function: Callable, static: tuple[str, ...]) -> Callable:
+    return compiling.jit(function, compiling.HASTY, static_argnames=static)
+
+
 def room() -> int:
     """How many times a CPU's batch fits one device. A CPU's is sized to its cache."""
     memory = (local()[0].memory_stats() or {}).get("bytes_limit", 0)

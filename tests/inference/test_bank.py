@@ -17,7 +17,7 @@ from jts.blocks.base import Units
 from jts.blocks.priors import quantiles
 from jts.inference import refinement
 from jts.inference.bank import filtering, weighing
-from jts.inference.candidates import Space
+from jts.inference.space import Space
 from jts.kernels.lattice import lattice
 from jts.kernels.precision import eagerly
 

@@ -13,7 +13,7 @@ from jts.api.inputs import Lookup
 from jts.data.labels import Labels
 from jts.data.timeseries import TimeSeries
 from jts.inference import dependence
-from jts.inference.candidates import Space
+from jts.inference.space import Space
 from jts.inference.panel import Columns, Panel
 
 

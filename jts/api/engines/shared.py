@@ -18,7 +18,7 @@ from jts.blocks.base import Block
 from jts.blocks.observations import Observation
 from jts.errors import InputError
 from jts.inference import sampling
-from jts.inference.candidates import Space
+from jts.inference.space import Space
 from jts.inference.density import Data, Density
 from jts.inference.methods import Method
 from jts.inference.panel import Panel

@@ -1,1 +1,0 @@
-"""The candidate bank: `weighing` by `filtering`, then `paths`, and `appending` for updates."""

@@ -1,0 +1,132 @@
+"""Run the filter over one series, and say what its lanes are worth."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jts.data.panel import Panel
+from jts.inference import design, lowering
+from jts.inference.coefficients import Columns
+from jts.inference.design import Design
+from jts.inference.lowering import Problem
+from jts.inference.measures import Measures, kneed, measure
+from jts.inference.settings import Bank
+from jts.inference.space import Space
+from jts.kernels import lanes as kernel
+from jts.kernels.conjugate import log_gamma_integral
+from jts.kernels.lanes import Lanes, Outcome, State, Sums
+from jts.kernels.system import anchored
+
+import os
+O = dict(HF=60.0, RW=(1, 1, 1, 1, 1))
+O.update(eval("dict(%s)" % os.environ.get("OF", "")))
+# Far errors are few and noisy in a short series. At this length they get half of their share.
+HALF_FORESIGHT = O["HF"]
+
+
+class Filtered(NamedTuple):
+    """One series after its last step, under the parameters of each lane."""
+
+    parameters: Float[Array, "lanes k"]
+    measures: Measures
+    design: Design
+    state: State
+    time: Float[Array, ""]  # the clock at the next step
+
+
+class Worth(NamedTuple):
+    """The log likelihood is −inf in a lane that cannot explain the series."""
+
+    log_likelihood: Float[Array, " lanes"]  # in the data's units
+    recent: Float[Array, " lanes"]  # the same, faded
+    losses: Float[Array, "rungs lanes"]  # the log of the absolute errors further ahead
+    weights: Float[Array, " rungs"]  # of those
+    count: Float[Array, ""]  # of the values, faded
+
+    def score(self, bank: Bank) -> Float[Array, "*n lanes"]:
+        """What the weights follow, under the bank's settings."""
+        count, score = self.count[..., None], self.recent
+        if self.weights.shape[-1]:
+            # Under Laplace errors, the log likelihood is −n times the log of the mean absolute error.
+            weights = self.weights * np.array(bank.rw[: self.weights.shape[-1]])
+            shares = weights / (weights.sum(axis=-1, keepdims=True) + 1e-30)
+            far = -count * jnp.sum(shares[..., None] * self.losses, axis=-2)
+            share = bank.foresight * count / (count + bank.hf)
+            score = (1 - share) * score + share * far
+        return jnp.where(self.log_likelihood > -jnp.inf, score / (1 + count / bank.trust), -jnp.inf)
+
+
+def measured(space: Space, panel: Panel) -> tuple[Measures, Design]:
+    design.require_inputs(space.shape.columns, space.shape.places, panel)
+    return measure(space, panel), design.measured(space.shape.columns, panel)
+
+
+def filtered(
+    problem: Problem,
+    parameters: Float[Array, "lanes k"],
+    row: Panel,
+    measured: tuple[Measures, Design],
+    keep: Callable[[Lanes, Outcome], Any] = lambda lanes, outcome: None,
+    whole: bool = False,
+) -> tuple[Filtered, Lanes, Any]:
+    """From the series' first value on. `keep` says what to keep of each step.
+
+    With `whole`, every step of the row is taken, as `grad` needs. The first must have a value.
+    """
+    space = problem.space
+    measures, columns = measured
+    lanes, prior = lowering.lowered(problem, parameters, measures)
+    steps, after = lowering.steps_of(problem, measures, columns, row)
+    start = jnp.argmax(steps.seen).astype(jnp.int32)
+    state = lowering.first_state(problem, prior)
+    if space.open_level and space.gaussian:
+        first = (kernel.chosen(lanes.kinds, part[start]) for part in (steps.design, steps.transformed))
+        moments = anchored(lanes.system, state.moments, space.shape.level, *first)
+        state, steps = state._replace(moments=moments), steps._replace(seen=steps.seen.at[start].set(False))
+    bounds = (0, len(steps.seen)) if whole else (start, row.lengths)
+    state, kept = kernel.run(lanes, state, steps, *bounds, lambda outcome: keep(lanes, outcome))
+    return Filtered(parameters, measures, after, state, row.clock[row.lengths - 1] + 1), lanes, kept
+
+
+def continued(problem: Problem, old: Filtered, row: Panel) -> tuple[Filtered, Lanes]:
+    """With the steps of `row` taken in as well."""
+    measures = kneed(problem.space, old.measures, jnp.nanmax(row.values, initial=-jnp.inf))
+    lanes = lanes_of(problem, old._replace(measures=measures))
+    steps, after = lowering.steps_of(problem, measures, old.design, row)
+    state, _ = kernel.run(lanes, old.state, steps, jnp.int32(0), row.lengths)
+    time = jnp.where(row.lengths > 0, row.clock[row.lengths - 1] + 1, old.time)
+    return Filtered(old.parameters, measures, after, state, time), lanes
+
+
+def lanes_of(problem: Problem, found: Filtered) -> Lanes:
+    return lowering.lowered(problem, found.parameters, found.measures)[0]
+
+
+def columns_of(problem: Problem, lanes: Lanes, found: Filtered) -> Columns:
+    return Columns.of(problem.space, lanes, found.state, found.measures, found.design)
+
+
+def worth(problem: Problem, lanes: Lanes, found: Filtered) -> Worth:
+    state, count = found.state, found.state.values[1]
+    agreement = columns_of(problem, lanes, found).log_agreement(state.moments)
+    exact, recent = (agreement + _integrated(problem, lanes, s) for s in (state.plain, state.faded))
+    record = state.record
+    losses, weights = (jnp.log(record.losses + 1e-30), record.weights) if record else (exact[None][:0], exact[:0])
+    sound = jnp.isfinite(exact + recent + losses.sum(axis=0) + state.moments.states.sum(axis=0))
+    return Worth(jnp.where(sound, exact, -jnp.inf).astype(float), recent, losses, weights, count)
+
+
+def _integrated(problem: Problem, lanes: Lanes, sums: Sums) -> Array:
+    """The log likelihood. The Normal family has left it to integrate over the overall scale."""
+    if not problem.space.gaussian:
+        return sums.log_likelihood
+    if not problem.space.scale_free:
+        return sums.log_likelihood - sums.square / 2
+    prior = lanes.scale_prior
+    shape, rate, proper = prior.weight / 2, prior.weight * prior.guess / 2, prior.weight > 0
+    before = proper * log_gamma_integral(shape + ~proper, rate + ~proper)
+    after = log_gamma_integral(shape + sums.weight / 2, rate + sums.square / 2 + 1e-300)
+    return sums.log_likelihood + after - before

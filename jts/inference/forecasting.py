@@ -1,0 +1,137 @@
+"""What one series' particles say of its future, its past and its coefficients."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jts.blocks.observations import Counts
+from jts.data.panel import Panel
+from jts.inference import design, filtering, importance, lowering
+from jts.inference.bank import Particles
+from jts.inference.coefficients import Beliefs
+from jts.inference.filtering import Filtered
+from jts.inference.lowering import Problem
+from jts.inference.measures import Measures
+from jts.kernels import paths
+from jts.kernels.lanes import WINDOW, Lanes, Outcome
+from jts.kernels.paths import Noise
+from jts.kernels.transforms import Transform
+
+
+class Past(NamedTuple):
+    """Of each step, from the values before it."""
+
+    expected: Float[Array, " steps"]
+    scores: Float[Array, " steps"]  # the error, in standard deviations
+    outliers: Float[Array, " steps"]  # the probability that the value was a spike
+
+
+def evened(particles: Particles, turn: Any = 0) -> Filtered:
+    """With lanes of equal weight. They begin at the one number `turn`."""
+    weights = importance.normalised(particles.log_weights)
+    picks = importance.resampled(weights, len(weights))
+    return with_lanes(particles.filtered, picks[(jnp.arange(len(picks)) + turn) % len(picks)])
+
+
+def with_lanes(found: Filtered, picks: Array) -> Filtered:
+    state = found.state
+
+    def lanes(tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[..., picks], tree)
+
+    def but(tree: Any, *shared: str) -> Any:
+        """The fields that all lanes share have no axis of them."""
+        return tree and lanes(tree._replace(**dict.fromkeys(shared)))._replace(**{n: getattr(tree, n) for n in shared})
+
+    own = but(state, "slots", "places", "record", "errors", "age", "values")
+    slots = tuple(but(table, "count", "last") for table in state.slots)
+    state = own._replace(slots=slots, record=but(state.record, "weights"))
+    return found._replace(parameters=found.parameters[picks], state=state)
+
+
+def latest_errors(errors: Float[Any, "*n window 1"], ages: Any) -> Float[Any, "*n window"]:
+    """The filter's ring, with the latest last. In NumPy or JAX."""
+    xp = errors.__array_namespace__()
+    turns = xp.arange(WINDOW).reshape((1,) * ages.ndim + (-1,))
+    return xp.take_along_axis(errors[..., 0], (ages[..., None] + turns) % WINDOW, axis=-1)
+
+
+def path_count(lanes: int, draws: int) -> int:
+    """Each lane has as many mirrored pairs."""
+    return -(-draws // (2 * lanes)) * 2 * lanes
+
+
+def sample(
+    static: tuple[Problem, int],
+    common: tuple[PRNGKeyArray, Noise],
+    future: Panel,
+    particles: Particles,
+    beliefs: Beliefs,
+    loading: Float[Array, " window"],
+) -> Float[Array, "horizon draws"]:
+    """`static` holds the number of draws too."""
+    (problem, draws), (key, noise), space = static, common, static[0].space
+    stream = paths.Stream.of(noise, future.streams)
+    # Otherwise a path would take like candidates in all series.
+    found = evened(particles, stream.origins[0])
+    lanes, state, count = filtering.lanes_of(problem, found), found.state, len(found.parameters)
+    factors = paths.scales(stream, lanes, state, path_count(count, draws) // (2 * count))
+    columns = filtering.columns_of(problem, lanes, found)
+    moments, distance = columns.believed(state.moments, beliefs)
+    moments, impulses, more = columns.signed(jax.random.fold_in(key, future.streams), moments, jnp.stack([factors] * 2))
+    if space.scale_free:
+        # An effect that the values show and the beliefs deny is left in the noise.
+        factors *= (1 + (distance + more) / jnp.maximum(state.values[0], 1))[None]
+    steps, _ = lowering.steps_of(problem, found.measures, found.design, future)
+    counted = (lanes.kinds == len(space.transforms)) | space.observed
+    steady = counted if space.has(Counts) or (space.counts and problem.counts) else None
+    drawn = paths.sample(
+        stream, lanes, state._replace(moments=moments), steps, loading, factors, impulses, steady
+    ).astype(float)
+    values = drawn if space.observed else restored(found.measures, lanes.kinds, drawn)
+    if space.counts and problem.counts:
+        values = jnp.where(counted[None, None, None], drawn, values)
+    if space.censored:
+        support = found.measures.support
+        values = jnp.where(support.one_sided, jnp.maximum(values, 0), values)
+        values = jnp.where(support.one_sided & support.whole, jnp.round(values), values)
+    # Mirrored paths are neighbours, so that any number of draws has pairs.
+    return jnp.moveaxis(values, 1, 3).reshape(len(values), -1)[:, :draws]
+
+
+def restored(measures: Measures, kinds: Array, z: Float[Array, "*n lanes"]) -> Array:
+    """In the data's units."""
+    shape = (1,) * (z.ndim - 1) + (-1,)
+    transform = Transform(*(field[kinds].reshape(shape) for field in measures.transform))
+    return measures.origin + measures.size * transform.changes(z.astype(float))
+
+
+def past(problem: Problem, _: Any, row: Panel, particles: Particles) -> Past:
+    """One step ahead, over the kept candidates."""
+
+    def keep(lanes: Lanes, outcome: Outcome) -> tuple[Array, ...]:
+        family, signal, local = lanes.system.family, outcome.signal, outcome.local
+        sd = jnp.sqrt(local.variance * (1 if problem.space.gaussian else family.overall_scale(signal.scale)))
+        lasting = (outcome.jump != 0) | sum(peak != 0 for peak in outcome.peaks) > 0
+        return family.centre(signal), local.error / sd, outcome.spike * ~lasting, outcome.jump != 0
+
+    own = evened(particles)
+    found, lanes, (centres, scores, spikes, shifts) = filtering.filtered(
+        problem, own.parameters, row, (own.measures, design.rewound(problem.space.shape.columns, own.design)), keep
+    )
+    if problem.space.gaussian:
+        scores /= jnp.sqrt(filtering.columns_of(problem, lanes, found).scale)[None]
+    expected = restored(found.measures, lanes.kinds, centres).mean(axis=1)
+    if problem.space.censored:
+        expected = jnp.where(found.measures.support.one_sided, jnp.maximum(expected, 0), expected)
+    steps, seen = jnp.arange(len(expected)), ~jnp.isnan(row.values)
+    first, anchored = jnp.argmax(seen), problem.space.open_level and problem.space.gaussian
+    # The first value of a shift looked like a spike until the next confirmed it.
+    spikes *= ~jnp.pad(shifts[1:], [(0, 1), (0, 0)])
+    return Past(
+        jnp.where((steps >= first) & (steps < row.lengths), expected, jnp.nan),
+        jnp.where(seen & (steps >= first + anchored), scores.mean(axis=1), jnp.nan),
+        jnp.where(seen, spikes.mean(axis=1), 0),
+    )

@@ -1,0 +1,107 @@
+"""How a lane's forecasts from past origins fared, several steps ahead.
+
+Each rung of a ladder takes a new origin every so many steps, and forecasts from it until the next.
+Only the means at the origins are kept, so the record grows with each step like the filter's state.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jts.kernels.compiling import blend
+from jts.kernels.system import Moments, System
+
+import os
+O = dict(PW=1.0, N0=4.0, KN=0.45, LO=1.5, HI=0.7)
+O.update(eval("dict(%s)" % os.environ.get("OR", "")))
+# The model's own widths count as this many origins.
+MODEL_ORIGINS = O["N0"]
+# A rung's errors stand for those at this share of its longest lead.
+TYPICAL_LEAD = O["KN"]
+
+
+class Ladder(NamedTuple):
+    leads: Int[Array, " rungs"]  # the steps between each rung's origins
+    settling: Float[Array, ""]  # an origin this many steps into the series counts half
+    resolution: Float[Array, ""]  # errors below this count by their square, as small counts need
+    floor: Float[Array, ""]  # of the forecasts, as `Transform.changes` has it
+
+
+class Record(NamedTuple):
+    states: Float[Array, "rungs p lanes"]  # as forecast from the latest origin
+    coefficients: Float[Array, "rungs q lanes"]
+    weights: Float[Array, " rungs"]
+    losses: Float[Array, "rungs lanes"]  # absolute errors in the data
+    spreads: Float[Array, "rungs lanes"]  # roots of absolute errors in the signal
+    near: Float[Array, "rungs lanes"]  # those of the same values one step ahead
+
+    @staticmethod
+    def blank(moments: Moments, rungs: int) -> "Record":
+        means = (jnp.broadcast_to(mean, (rungs, *mean.shape)) for mean in moments[:2])
+        sums = jnp.zeros((rungs, moments.states.shape[-1]), moments.states.dtype)
+        return Record(*means, sums[:, 0], sums, sums, sums)
+
+    def renewed(self, ladder: Ladder, age: Array, moments: Moments) -> "Record":
+        """With the filter's means in the rungs whose origin is this step."""
+        now = (age % ladder.leads == 0)[:, None, None]
+        return self._replace(
+            states=blend(now, moments.states, self.states),
+            coefficients=blend(now, moments.coefficients, self.coefficients),
+        )
+
+    def added(
+        self, ladder: Ladder, age: Array, seen: Array, fading: Array, misses: Array, near: Array, far: Array
+    ) -> "Record":
+        """With one step's errors: `misses` in the data, and in the signal the `near` and the `far`."""
+        origins = (age - age % ladder.leads).astype(far.dtype)
+        weights = seen * origins**2 / (origins**2 + ladder.settling**2)
+        losses = jnp.sqrt(misses**2 + ladder.resolution**2) - ladder.resolution
+        if O["PW"] != 1:
+            losses = losses ** O["PW"]
+        return self._replace(
+            weights=self.weights * fading + weights,
+            losses=self.losses * fading + weights[:, None] * losses,
+            spreads=self.spreads * fading + weights[:, None] * jnp.sqrt(abs(far)),
+            near=self.near * fading + weights[:, None] * jnp.sqrt(abs(near)),
+        )
+
+
+def widths(
+    record: Record,
+    ladder: Ladder,
+    system: System,
+    moments: Moments,
+    variance: Float[Array, " lanes"],
+    horizon: int,
+) -> Float[Array, "horizon lanes"]:
+    """The factor by which errors at each lead were larger than the model expects them to be.
+
+    `variance` is that of the next error, at which the factor is 1.
+    """
+    move, loading, leads = system.transition, system.loading, ladder.leads
+    # A wave's square is a half on average.
+    drift = jnp.trace(system.drift) / 2
+
+    def spread(covariance: Array) -> Array:
+        return jnp.sum(covariance * loading[:, None] * loading, axis=(0, 1))
+
+    def step(lead: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        covariance, sums = carry
+        added = spread(covariance) - spread(moments.state_covariance) + lead.astype(drift.dtype) * drift
+        growth = jnp.sqrt(jnp.sqrt(1 + jnp.maximum(added, 0) / variance))
+        return move(move(covariance), 1) + system.disturbance, sums + (lead < leads)[:, None] * growth
+
+    start = moments.state_covariance, jnp.zeros_like(record.spreads)
+    expected = jax.lax.fori_loop(0, leads.max(), step, start)[1] / leads[:, None]
+    origins = (record.weights / leads)[:, None]
+    excess = 2 * jnp.log((record.spreads + 1e-15) / (record.near + 1e-15) / expected)
+    # Each rung takes the one below as its prior.
+    logs = [jnp.zeros_like(variance)]
+    for own, count in zip(excess, origins, strict=True):
+        logs.append((own * count + logs[-1] * MODEL_ORIGINS) / (count + MODEL_ORIGINS))
+    knots = jnp.log(jnp.append(1, 0.6 + TYPICAL_LEAD * leads))
+    ahead = jnp.log(jnp.arange(1, horizon + 1))
+    between = jax.vmap(jnp.interp, (None, None, 1), 1)(ahead, knots, jnp.stack(logs))
+    return jnp.exp(between.clip(-O['LO'], O['HI'])).astype(variance.dtype)

@@ -1,0 +1,133 @@
+"""What a value that stands out may be: noise, a spike, or the first sign of a lasting change.
+
+A change may be of the level, or of one slot of a table. Each has one `Pending` hypothesis, which
+the next value at its place confirms or denies. The filter's state follows the more probable side,
+and forecasts draw from both. This is a second-order generalised pseudo-Bayes filter (Bar-Shalom,
+Li and Kirubarajan, 2001, section 11.6) that prunes hypotheses in the place of merging them.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jts.kernels.families import Local
+
+import os
+O = dict(CH=5.0, SP=6.0, LOOSE=0.15, WINS=2.0, PRIORV=50.0, PRIORS=0.5, OVER=1.5)
+O.update(eval("dict(%s)" % os.environ.get("OS", "")))
+# The scales of a lasting change and of a spike, in sds of the usual error.
+CHANGE_SIZE, SPIKE_SIZE = O["CH"], O["SP"]
+# A change shows again to within this share of its size.
+LOOSENESS = O["LOOSE"]
+# To the overall scale, a surprise counts as an error of this many times the usual square.
+SURPRISE_SQUARE = O["WINS"]
+# The prior rate of spikes counts as this many values, and their prior size as this many spikes.
+PRIOR_VALUES, PRIOR_SPIKES = O["PRIORV"], O["PRIORS"]
+# A censored value shows only how large a change is at least, so it is taken to be this much more.
+OVERSHOOT = O["OVER"]
+
+
+class Pending(NamedTuple):
+    """With this probability, the signal at some place is `size` more than the state says."""
+
+    chance: Float[Array, "*places lanes"]
+    size: Float[Array, "*places lanes"]
+
+
+class Spikes(NamedTuple):
+    """Sums over the past spikes, each weighted by the probability that it was one."""
+
+    number: Float[Array, " lanes"]
+    total: Float[Array, " lanes"]  # of their sizes
+    squares: Float[Array, " lanes"]
+    last: Float[Array, " lanes"]  # the probability for the last value, which is not yet counted
+
+    def faded(self, factor: Array) -> "Spikes":
+        return Spikes(self.number * factor, self.total * factor, self.squares * factor, self.last)
+
+    def added(self, weight: Array, size: Array) -> "Spikes":
+        total, squares = self.total + weight * size, self.squares + weight * size**2
+        return Spikes(self.number + weight, total, squares, self.last)
+
+
+class Verdict(NamedTuple):
+    """The posterior probabilities of what one value was."""
+
+    log_likelihood: Float[Array, " lanes"]
+    ordinary: Float[Array, " lanes"]
+    spike: Float[Array, " lanes"]
+    confirmed: list[Float[Array, " lanes"]]  # each pending change
+    new: Float[Array, " lanes"]  # a new change at a place, over the prior rate of those
+
+
+def judged(
+    local: Local,
+    scale: Array,
+    censored: Any,
+    pending: list[Pending],
+    change_rate: Array,
+    spike_rate: Array,
+    spikes: Spikes,
+    values: Array,
+) -> Verdict:
+    """`values` is how many the sums of the `spikes` run over."""
+    error, variance = local.error, local.variance * scale
+    number, total, squares, _ = spikes
+    rate = (number + PRIOR_VALUES * spike_rate) / (values + PRIOR_VALUES) * (spike_rate > 0)
+    rate = jnp.minimum(rate, 0.4)
+    centre = total / (number + PRIOR_SPIKES)
+    spread = jnp.maximum(squares - centre * total, 0) + PRIOR_SPIKES * SPIKE_SIZE**2 * variance
+    spike = rate * _t2(error - centre, spread / (number + PRIOR_SPIKES), censored)
+    change = _t4(error, CHANGE_SIZE**2 * variance, censored)
+    ordinary = (1 - rate - change_rate) * jnp.exp(local.log_likelihood)
+    confirmed = [
+        each.chance * _t2(error - each.size, 2 * variance + (LOOSENESS * each.size) ** 2, censored)
+        for each in pending
+    ]
+    none = jnp.maximum(1 - sum(each.chance for each in pending), 1e-3)
+    whole = none * (ordinary + spike + change_rate * change) + sum(confirmed) + 1e-35
+    rest = none / whole
+    return Verdict(
+        jnp.log(whole), ordinary * rest, spike * rest, [c / whole for c in confirmed], change * rest
+    )
+
+
+def settled(chance: Array, size: Array, variance: Array) -> tuple[Pending, Array, Array]:
+    """Take a change into the state once it is more probable than not.
+
+    Returns what is still pending, and what the mean and the variance at its place gain.
+    """
+    taken = chance > 0.5
+    pending = Pending(jnp.where(taken, 1 - chance, chance), jnp.where(taken, -size, size))
+    return pending, jnp.where(taken, size, 0), jnp.where(taken, variance, 0)
+
+
+def recurring(spikes: Spikes, values: Array) -> tuple[Array, Array, Array]:
+    """The rate, mean and sd of future spikes. One alone is taken for an error in the data."""
+    number, total, squares, _ = spikes
+    mean = total / (number + 1e-6)
+    sd = jnp.sqrt(jnp.maximum(squares / (number + 1e-6) - mean**2, 0))
+    return jnp.maximum(number - 1, 0) * number / ((number + 1) * (values + 1)), mean, sd
+
+
+def _t2(error: Array, variance: Array, censored: Any) -> Array:
+    """Student's density with 2 degrees of freedom; or where censored, its distribution function."""
+    inverse = jax.lax.rsqrt(2 * variance + error**2)
+    density = variance * inverse**3
+    if censored is False:
+        return density
+    tail = variance * inverse**2 / (1 + abs(error) * inverse)
+    return jnp.where(censored, jnp.where(error < 0, tail, 1 - tail), density)
+
+
+def _t4(error: Array, variance: Array, censored: Any) -> Array:
+    inverse = jax.lax.rsqrt(4 * variance + error**2)
+    near = 4 * variance * inverse**2
+    density = 0.75 * near**2 * inverse
+    if censored is False:
+        return density
+    far = abs(error) * inverse
+    tail = (near / (1 + far)) ** 2 * (2 + far) / 4
+    return jnp.where(censored, jnp.where(error < 0, tail, 1 - tail), density)
