@@ -10,5 +10,6 @@ Reconciliation = Literal[
 TimeUnit = Literal["d", "s", "ms", "us", "ns", "excel"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
-Duplicates = Literal["sum", "mean", "last"]
+Duplicates = Literal["sum", "mean", "last", "count"]
 Absent = Literal["missing", "zero"]
+NewKeys = Literal["match", "add"]

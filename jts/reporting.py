@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sized
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -16,8 +16,12 @@ SECONDS_BEFORE_BAR = 1.5
 SECONDS_BETWEEN_LINES = 10.0
 
 
-def track(items: Sequence[T], description: str) -> Iterator[T]:
-    """Yield `items`. Long work gets a bar on a terminal or in a notebook, and notes elsewhere."""
+def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Yield `items`. Long work gets a bar on a terminal or in a notebook, and notes elsewhere.
+
+    `total` says how many there are, or may be, if they have no length.
+    """
+    total = len(items) if isinstance(items, Sized) else total
     started = noted = time.monotonic()
     bar = None
     with contextlib.ExitStack() as stack:
@@ -30,13 +34,14 @@ def track(items: Sequence[T], description: str) -> Iterator[T]:
                 console = Console(stderr=True)
                 hidden = not (console.is_terminal or console.is_jupyter)
                 bar = Progress(console=console, transient=True, disable=hidden)
-                task = bar.add_task(description, total=len(items))
+                task = bar.add_task(description, total=total)
                 if not hidden:
                     stack.enter_context(bar)
             if bar is not None:
                 bar.update(task, completed=done)
                 if bar.disable and now - noted > SECONDS_BETWEEN_LINES:
-                    log.info("%s: %d%%", description, 100 * done // len(items))
+                    share = f"{100 * done // total}%" if total else f"{done:,} done"
+                    log.info("%s: %s", description, share)
                     noted = now
             yield item
 
@@ -47,6 +52,11 @@ def listing(items: Iterable[object], most: int = 5, separator: str = ", ") -> st
     if len(words) > most:
         words = [*words[:most], f"{len(words) - most:,} more"]
     return " and ".join(filter(None, [separator.join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: Any, noun: str) -> str:
+    """`1 value`, or `1,200 values`."""
+    return f"{count:,} {noun}{'s' * (int(count) != 1 and not noun.endswith('series'))}"
 
 
 def numbered(word: str, numbers: Iterable[Any]) -> str:

@@ -7,9 +7,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from jts.data import layout
-from jts.data.calendar import DAY, Calendar, Step
+from jts.data import cycles, layout, opening, stepping
+from jts.data.calendar import Calendar
 from jts.data.layout import Rows
+from jts.data.steps import DAY, WEEK, Step
+from jts.errors import InputError
 
 Aggregate = Literal["mean", "sum", "median", "first", "last", "min", "max"]
 Fill = Literal["linear", "previous", "next", "nearest", "zero", "none"]
@@ -77,12 +79,48 @@ def resample(
 
 
 def binning(calendar: Calendar, step: Step, origin: int | None) -> Calendar:
-    """The calendar of bins of `step`. Months begin on their first day, or on `origin`'s."""
+    """The calendar of bins of `step`, dated by their start.
+
+    Months begin on their first day, or on `origin`'s. Closed times get no bins.
+    """
     calendar.require_suits(step)
-    if step.unit == "month" and step.anchor is None:
+    own, anchor = calendar.step, step.anchor
+    if step.unit == "month" and (anchor is None or (origin is None and _ends(step))):
         day = 1 if origin is None else calendar.index(np.array([origin]))[0].day
         step = dataclasses.replace(step, anchor=day)
+    elif step.unit == "half month" and (anchor is None or (origin is None and _ends(step))):
+        step = dataclasses.replace(step, anchor=(1, (*step.numbers, 15)[0] + 1))
+    elif step.unit == "fiscal month" and len(step.numbers) < 2:
+        if origin is None:
+            raise InputError(
+                "Periods of 4 and 5 weeks need the first day of a year: see the origin of"
+                " `TimeSeries.align`."
+            )
+        step = stepping.with_fiscal_years(step, calendar.nominal(np.array([origin])))
+        step = dataclasses.replace(step, ends=False)
+    elif step.is_weeks and step.ends and origin is None:
+        first = (anchor + 1) % 7 if isinstance(anchor, int) else 0
+        step = dataclasses.replace(step, anchor=first, ends=False)
+    elif own and own.unit == "open" and step.unit in ("clock", "elapsed") and not DAY % step.count:
+        step = opening.of_whole(own, step.count) if step.count >= own.numbers[0] else step
     return dataclasses.replace(calendar, step=step)
+
+
+def dated_as(step: Step, bins: Calendar, starts: np.ndarray) -> tuple[np.ndarray, Calendar]:
+    """The dates and calendar of the `bins` made for `step`: their last days if it says so."""
+    if not _ends(step) or step.unit == "fiscal month" or step == bins.step:
+        return starts, bins
+    wall = bins.nominal(bins.advance(starts, np.ones(1, int))) - DAY
+    if step.anchor == "last business day":
+        wall = cycles.moved(wall, np.zeros(1, int), step)
+    step = dataclasses.replace(step, anchor=None) if step.is_weeks else step
+    return bins.from_wall(wall), dataclasses.replace(bins, step=step)
+
+
+def _ends(step: Step) -> bool:
+    if step.unit == "half month":
+        return 31 in step.numbers
+    return step.anchor in (31, "last business day") or bool(step.ends)
 
 
 def bin_edges(
@@ -90,16 +128,17 @@ def bin_edges(
 ) -> np.ndarray:
     """Bin edges through `origin`, from it or before `first` to after `last`."""
     step, start = calendar.even_step, np.array([first if origin is None else origin])
-    in_days = step.unit in ("month", "business day") or (calendar.dated and step.count % DAY == 0)
-    if origin is None and in_days:
+    in_days = step.unit not in ("clock", "elapsed") or step.count % DAY == 0
+    if origin is None and calendar.dated and in_days:
         start = calendar.from_wall(calendar.wall(start) // DAY * DAY)
-    zero, low, high = calendar.ordinals(np.array([start[0], first, last]), step.unit)
-    # Weeks, quarters and years begin where the calendar's do. 1970 began on a Thursday.
+    zero, low, high = calendar.ordinals(np.array([start[0], first, last]), step)
+    # Weeks, quarters and years begin where the calendar's do.
     shift = 0
     if origin is None and step.unit == "month" and 12 % step.count == 0:
         shift = zero % step.count
-    elif origin is None and step == Step.parse("week"):
-        shift = (zero + 3 * DAY) % step.count
+    elif origin is None and step.is_weeks and (step.count == WEEK or step.anchor is not None):
+        weekday = step.anchor if isinstance(step.anchor, int) else 0
+        shift = (zero - cycles.MONDAY - weekday * DAY) % WEEK
     single = dataclasses.replace(calendar, step=dataclasses.replace(step, count=1))
     layout.require_room(series, (high - min(low, zero)) // step.count)
     counts = np.arange(min((low - zero) // step.count, 0) - 1, (high - zero) // step.count + 3)

@@ -122,7 +122,7 @@ def _ticks(when: Any) -> tuple[np.ndarray, Calendar]:
         return ticks.copy(), calendar
     if not len(index) or pd.api.types.is_integer_dtype(index):
         return np.array(index, np.int64), Calendar(dated=False)
-    codes, ticks, calendar = times.parse(pd.Series(index))
+    codes, ticks, calendar, _ = times.parse(pd.Series(index))
     if (codes < 0).any() or calendar.zone == times.VARYING_OFFSETS:
         raise InputError(f"{index[np.argmin(codes)]!r} is not a time, or not in a known zone.")
     return ticks[codes], calendar

@@ -4,108 +4,19 @@ A time is one int64 *tick*: microseconds since 1970 (UTC if there is a zone), or
 """
 
 import dataclasses
-import datetime
 import numbers
 import re
-from typing import Any, Literal
+from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jts.data import cycles
+from jts.data.steps import DAY, HOUR, SECOND, YEAR_DAYS, Step, Unit
 from jts.errors import InputError
 
-SECOND = 1_000_000
-HOUR = 3600 * SECOND
-DAY = 24 * HOUR
-YEAR_DAYS = 365.2425
-
-Unit = Literal["integer", "elapsed", "clock", "business day", "month"]
-Anchor = int | Literal["first business day", "last business day"] | None
-
-NAMED_STEPS: dict[str, tuple[Unit, int]] = {
-    "year": ("month", 12),
-    "quarter": ("month", 3),
-    "month": ("month", 1),
-    "business day": ("business day", 1),
-    "week": ("clock", 7 * DAY),
-    "day": ("clock", DAY),
-    "hour": ("elapsed", HOUR),
-    "minute": ("elapsed", 60 * SECOND),
-    "second": ("elapsed", SECOND),
-    "millisecond": ("elapsed", 1000),
-    "microsecond": ("elapsed", 1),
-}
-# The short forms are those of pandas.
-SHORT_NAMES = {
-    **dict.fromkeys(("Y", "YS"), "year"),
-    **dict.fromkeys(("Q", "QS"), "quarter"),
-    **dict.fromkeys(("M", "MS"), "month"),
-    **dict.fromkeys(("D", "d"), "day"),
-    **dict.fromkeys(("h", "H"), "hour"),
-    **{"B": "business day", "W": "week", "min": "minute", "s": "second"},
-    **{"ms": "millisecond", "us": "microsecond"},
-    **{"yearly": "year", "quarterly": "quarter", "monthly": "month", "weekly": "week"},
-    **{"daily": "day", "hourly": "hour"},
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Step:
-    """`count` units from one time to the next.
-
-    "elapsed" and "clock" both count microseconds: as they pass, and on the local clock. They
-    differ across daylight saving. Monthly times fall on `anchor`: a day of the month (31 is the
-    last), the first or last business day, or with None, the day that the series last had.
-    """
-
-    unit: Unit
-    count: int = 1
-    anchor: Anchor = None
-
-    @staticmethod
-    def parse(step: "str | int | datetime.timedelta | Step") -> "Step":
-        """Read a step such as "month", "15 minutes", "15min" or, for integer times, 5.
-
-        >>> Step.parse("2 weeks")
-        Step(unit='clock', count=1209600000000, anchor=None)
-        """
-        if isinstance(step, Step):
-            return step
-        if (
-            isinstance(step, datetime.timedelta)
-            and (count := step // datetime.timedelta.resolution) > 0
-        ):
-            return Step("elapsed" if count % DAY else "clock", count)
-        if match := re.fullmatch(r"([1-9]\d{0,17})? ?([A-Za-z ]*)", str(step).strip()):
-            count = int(match[1] or 1)
-            name = SHORT_NAMES.get(match[2], match[2].lower().removesuffix("s"))
-            if name in NAMED_STEPS and count <= 10**6:
-                unit, size = NAMED_STEPS[name]
-                return Step(unit, count * size)
-            if match[0] == match[1]:
-                return Step("integer", count)
-        raise InputError(
-            f"{step!r} is not a step. Write a count and a unit, such as '15 minutes'. The units are"
-            f" {', '.join(NAMED_STEPS)}."
-        )
-
-    @property
-    def ticks(self) -> float:
-        """The length in ticks, on average for months and business days."""
-        return self.count * {"month": YEAR_DAYS / 12 * DAY, "business day": 7 / 5 * DAY}.get(
-            self.unit, 1
-        )
-
-    @property
-    def seconds(self) -> float:
-        return self.ticks / SECOND
-
-    def __str__(self) -> str:
-        family = {"clock", "elapsed"} if self.unit == "clock" else {self.unit}
-        for name, (unit, size) in NAMED_STEPS.items():
-            if unit in family and self.count % size == 0:
-                return f"{self.count // size} {name}{'s' * (self.count > size)}"
-        return str(self.count)
+__all__ = ["DAY", "HOUR", "SECOND", "YEAR_DAYS", "Calendar", "Step", "Unit"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,37 +89,58 @@ class Calendar:
         local = times.tz_localize(self.zone, ambiguous=earlier, nonexistent="shift_forward")
         return local.as_unit("us").asi8.reshape(wall.shape)
 
-    def ordinals(self, ticks: np.ndarray, unit: Unit) -> np.ndarray:
-        """Each time as a count of `unit` since 1970."""
-        if unit in ("integer", "elapsed"):
-            return ticks
+    def nominal(self, ticks: np.ndarray) -> np.ndarray:
+        """As `wall`, but a day begins at midnight even where a clock change skips that."""
         wall = self.wall(ticks)
-        if unit == "business day":
-            return np.busday_count(np.datetime64(0, "D"), (wall // DAY).astype("datetime64[D]"))
-        return wall if unit == "clock" else _months(wall)
+        if not self.zone or not (late := wall % DAY == HOUR).any():
+            return wall
+        late[late] = self.from_wall(wall[late] - HOUR) == ticks[late]
+        return wall - late * HOUR
+
+    def ordinals(self, ticks: np.ndarray, unit: Unit | Step) -> np.ndarray:
+        """Each time as a count of `unit`, or of that step's unit, since 1970."""
+        if not isinstance(unit, Step):
+            unit = self.step if self.step and self.step.unit == unit else Step(unit)
+        if unit.unit in ("integer", "elapsed"):
+            return ticks
+        return cycles.ordinals(self.nominal(ticks), unit)
 
     def steps_between(self, start: Any, ticks: Any) -> np.ndarray:
         step = self.even_step
         return (
-            self.ordinals(np.atleast_1d(ticks), step.unit)
-            - self.ordinals(np.atleast_1d(start), step.unit)
+            self.ordinals(np.atleast_1d(ticks), step) - self.ordinals(np.atleast_1d(start), step)
         ) // step.count
 
     def advance(self, ticks: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The times `steps` steps after `ticks`. The two broadcast."""
         step = self.even_step
-        shift = steps * step.count
         if step.unit in ("integer", "elapsed"):
-            return ticks + shift
-        wall = self.wall(ticks)
-        if step.unit == "clock":
-            return self.from_wall(wall + shift)
+            return ticks + steps * step.count
+        return self.from_wall(cycles.moved(self.nominal(ticks), steps * step.count, step))
+
+    def is_closed(self, ticks: np.ndarray) -> np.ndarray:
+        """Which times fall on a closed day or in closed hours."""
+        step = self.even_step
         if step.unit == "business day":
-            days = np.busday_offset((wall // DAY).astype("datetime64[D]"), shift, roll="forward")
-        else:
-            anchor = own_day(wall) if step.anchor is None else step.anchor
-            days = anchored(_months(wall) + shift, anchor)
-        return self.from_wall(days.astype(np.int64) * DAY + wall % DAY)
+            return cycles.weekdays(self.wall(ticks)) > 4
+        if step.unit != "open":
+            return np.zeros(ticks.shape, bool)
+        wall, length = self.nominal(ticks), step.numbers[0]
+        opened = cycles.moved(wall, np.zeros(1, int), step)
+        return wall - opened >= length
+
+    def days_covered(self, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first local day of the period that each step stands for, and the day after its last.
+
+        Days count from 1970. A step shorter than a day has its own day.
+
+        >>> weeks = Calendar(dated=True, step=Step.parse("week"))
+        >>> [str(day.astype("M8[D]")[0]) for day in weeks.days_covered(weeks.ticks(["2024-03-30"]))]
+        ['2024-03-24', '2024-03-31']
+        """
+        if not self.dated:
+            raise InputError("The times are integers, which cover no days.")
+        return cycles.days_covered(self.nominal(ticks), self.even_step)
 
     def require_suits(self, step: Step) -> None:
         if (step.unit == "integer") == self.dated:
@@ -225,20 +157,19 @@ class Calendar:
 
     @property
     def seasons(self) -> tuple[float, ...]:
-        """The day, week and year in steps, where they hold two steps or more.
+        """The day, week and year in open steps, where they hold two steps or more.
 
         >>> Calendar(dated=True, step=Step.parse("day")).seasons
         (7, 365.2425)
         """
         step = self.even_step
-        cycles: dict[Unit, list[float]] = {
-            "integer": [],
-            "month": [YEAR_DAYS],
-            "business day": [7, YEAR_DAYS],
-        }
-        periods = [
-            round(days * DAY / step.ticks, 9) for days in cycles.get(step.unit, [1, 7, YEAR_DAYS])
-        ]
+        if step.unit == "integer":
+            return ()
+        periods = [round(days * DAY / step.ticks, 9) for days in (1, 7, YEAR_DAYS)]
+        if step.unit == "open":
+            # Where some days are shorter than others, only the week repeats.
+            sizes = set(Counter(start // DAY for start in step.numbers[1:]).values())
+            periods[0] = sizes.pop() / step.count if len(sizes) == 1 else 0
         return tuple(int(p) if p.is_integer() else p for p in periods if p >= 2)
 
     @property
@@ -253,25 +184,3 @@ class Calendar:
             return count.astype(float)
         wall = self.wall(start + count * step.count)
         return (wall - wall[0]) / step.count
-
-
-def anchored(months: np.ndarray, anchor: Anchor | np.ndarray) -> np.ndarray:
-    """The date on which `anchor` falls in each month since 1970."""
-    first = months.astype("datetime64[M]").astype("datetime64[D]")
-    last = (months + 1).astype("datetime64[M]").astype("datetime64[D]") - np.timedelta64(1, "D")
-    if not isinstance(anchor, str):
-        return np.minimum(first + (np.asarray(anchor) - 1).astype("timedelta64[D]"), last)
-    if anchor == "first business day":
-        return np.busday_offset(first, 0, roll="forward")
-    return np.busday_offset(last, 0, roll="backward")
-
-
-def own_day(wall: np.ndarray) -> np.ndarray:
-    """The day of the month, with 31 for any month's last."""
-    day, months = wall // DAY, _months(wall)
-    first, last = (anchored(months, anchor).astype(np.int64) for anchor in (1, 31))
-    return np.where(day == last, 31, day - first + 1)
-
-
-def _months(wall: np.ndarray) -> np.ndarray:
-    return wall.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64)

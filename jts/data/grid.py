@@ -1,27 +1,29 @@
 """Put observations on an even step, with NaN where a row is absent."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 
 import numpy as np
 
-from jts.data import layout, stepping
+from jts.data import cycles, doubts, layout, opening, stepping
 from jts.data.calendar import Calendar, Step, Unit
+from jts.data.doubts import Namer
 from jts.data.labels import Labels
 from jts.data.layout import Flat, Rows
 from jts.errors import InputError
 
-# Names the observations at some positions of a `Flat`, for a message.
-Namer = Callable[[np.ndarray], str]
-
-# A gap is taken for a typing error when it is this many times any other...
-STRAY_GAP = 10
-# ...and longer than half of the time that the other rows span, and cuts off this few of the times.
-STRAY_SHARE = 0.01
-# Sales exports have no zeros, counts down to this, and at least this share of rows absent.
-SMALL_COUNT, ABSENT_SHARE = 2, 0.1
 LAST_FEW = 40
 ONE_TIME = "One time alone shows no step. Give it with --step, such as --step month."
+# Beyond this many steps, a table must have a row for one in so many.
+FREE_STEPS, MOST_STEPS_A_ROW = 1_000_000, 1000
+# What the name of a column of weeks may say about their dates.
+ENDING, STARTING = r"(?i)end(ing|ed|e)?(\b|_)|\bw/e\b", r"(?i)start|begin|commenc|\bw/c\b"
+
+# `settled`, or what takes its place for a table that follows another.
+Settler = Callable[
+    [Flat, np.ndarray, Labels, Calendar, Step | None, str | None, Namer], tuple[Rows, Calendar]
+]
 
 
 def settled(
@@ -36,16 +38,66 @@ def settled(
     """The series on the step that is given or found, or as they are if their times are uneven.
 
     `ticks` are the distinct times. Unless `absent` says what absent rows mean, doubts are refused.
+    Times of the week that never have a row are closed, unless `step` and `absent` are both given.
     """
     if absent is None:
-        _refuse_stray_time(flat, ticks, calendar, name)
-    calendar = _with_step(flat, calendar, step, name)
-    if calendar.step is None:
-        return layout.pack(flat, len(labels.keys)), calendar
-    rows = _gridded(flat, len(labels.keys), calendar, 0.0 if absent == "zero" else np.nan)
+        doubts.refuse_stray_time(flat, ticks, calendar, name)
+    found = _step_of(flat, calendar, step, name)
+    if found is None:
+        return layout.pack(flat, len(labels.keys)), dataclasses.replace(calendar, step=None)
+    if step is None or absent is None:
+        found = opening.without_closed_times(calendar, ticks, found)
+    calendar = dataclasses.replace(calendar, step=found)
+    starts, places, lengths = _spans(flat, len(labels.keys), calendar, to_end=absent == "zero")
+    require_rows_for(lengths, len(places), labels)
     if absent is None:
-        _refuse_sales_export(flat, rows, labels)
-    return rows, calendar
+        doubts.refuse_sales_export(flat, places, lengths, labels, calendar)
+    rows = blank(calendar, starts, lengths)
+    if absent == "zero":
+        rows.values[rows.entries] = 0
+    return filled(rows, flat, places), calendar
+
+
+def as_named(calendar: Calendar, name: str) -> Calendar:
+    """With what a time column's name, such as `week ending`, says about the dates of weeks."""
+    step = calendar.step
+    if not step or step.ends is not None or not (step.is_weeks or step.unit == "fiscal month"):
+        return calendar
+    ends = True if re.search(ENDING, name) else False if re.search(STARTING, name) else None
+    return dataclasses.replace(calendar, step=dataclasses.replace(step, ends=ends))
+
+
+def require_rows_for(lengths: np.ndarray, count: int, labels: Labels) -> None:
+    """Refuse a grid that would cost far more than the `count` rows that go on it."""
+    if lengths.sum() > max(FREE_STEPS, MOST_STEPS_A_ROW * count):
+        raise InputError(
+            f"The {count:,} rows spread over {lengths.sum():,} steps ({lengths.max():,} of"
+            f" {labels.describe(int(lengths.argmax()))}), and the limit is {MOST_STEPS_A_ROW:,}"
+            " steps for each row. Check the times, or choose a longer --step."
+        )
+
+
+def blank(calendar: Calendar, starts: np.ndarray, lengths: np.ndarray) -> Rows:
+    """Series of missing values on the calendar's step, from the ticks `starts`."""
+    layout.require_room(len(lengths), width := lengths.max(initial=0))
+    distinct, which = np.unique(starts, return_inverse=True)
+    if len(distinct) > 1 and layout.is_ragged(lengths):
+        rows, (owners, places) = layout.blank(lengths), layout.places(lengths)
+        rows.ticks[owners, places] = calendar.advance(starts[owners], places)
+        return rows
+    values = np.full((len(lengths), width), np.nan)
+    ticks = calendar.advance(distinct[:, None], np.arange(width))
+    shared = len(distinct) == 1
+    return Rows(values, np.broadcast_to(ticks, values.shape) if shared else ticks[which], lengths)
+
+
+def filled(rows: Rows, flat: Flat, places: np.ndarray) -> Rows:
+    """Blank `rows` with these entries. A month's row keeps its own day."""
+    rows.values[flat.series, places] = flat.values
+    if (rows.ticks[flat.series, places] != flat.ticks).any():
+        rows = rows._replace(ticks=np.array(rows.ticks, order="C"))
+        rows.ticks[flat.series, places] = flat.ticks
+    return rows
 
 
 def gaps_of(flat: Flat, calendar: Calendar) -> stepping.Gaps:
@@ -58,17 +110,18 @@ def gaps_of(flat: Flat, calendar: Calendar) -> stepping.Gaps:
     return stepping.Gaps.of(calendar, before, after)
 
 
-def _with_step(flat: Flat, calendar: Calendar, step: Step | None, name: Namer) -> Calendar:
-    """`calendar` with the given step, or else the one that the times show, if any."""
+def _step_of(flat: Flat, calendar: Calendar, step: Step | None, name: Namer) -> Step | None:
+    """The given step, or else the one that the times show, if any."""
     gaps = gaps_of(flat, calendar)
     if step is None:
-        return dataclasses.replace(calendar, step=stepping.infer(gaps))
+        return stepping.infer(gaps)
     step = stepping.fitted_to(step, gaps, np.union1d(flat.ticks[:1], gaps.ticks))
     if gaps.off(step).any() and (np.diff(flat.series) == 0).any():
         raise InputError(
-            f"{_off_step(flat, gaps, step, name)}. Correct it, or pass another --step."
+            f"{_off_step(flat, gaps, step, name)}. Correct it, pass another --step, or if the rows"
+            " are to be added up by period, --duplicates sum."
         )
-    return dataclasses.replace(calendar, step=step)
+    return step
 
 
 def exact(rows: Rows, calendar: Calendar) -> Calendar:
@@ -79,10 +132,19 @@ def exact(rows: Rows, calendar: Calendar) -> Calendar:
     # The last few entries of the longest series propose a step, which most uneven times fail.
     ticks = shared.ticks[np.argmax(shared.lengths), : shared.lengths.max()][-LAST_FEW:]
     head = stepping.Gaps(calendar, ticks[:-1], ticks[1:], np.ones(len(ticks) - 1))
-    for step in stepping.usual_steps(head):
-        if (head.sizes(step.unit) == step.count).all():
-            ordinals = calendar.ordinals(shared.ticks, step.unit)
-            if not ((np.diff(ordinals) != step.count) & shared.inside[:, 1:]).any():
+    # A few times may not show all that is known of such a step.
+    own = calendar.step
+    known = [own] if own and (own.numbers or own.ends is not None) else []
+    for step in (*known, *stepping.usual_steps(head)):
+        if (head.sizes(step) == step.count).all():
+            series, ticks, _ = shared.flat()
+            uneven = (np.diff(calendar.ordinals(ticks, step)) != step.count) & (
+                np.diff(series) == 0
+            )
+            listed = step.unit in cycles.LISTED
+            if not uneven.any() and (
+                not listed or cycles.is_on(calendar.nominal(ticks), step).all()
+            ):
                 return dataclasses.replace(calendar, step=step)
     return dataclasses.replace(calendar, step=None)
 
@@ -107,7 +169,8 @@ def why_uneven(flat: Flat, calendar: Calendar, name: Namer) -> str:
     options = "their local --timezone or a finer --step" if calendar.zone else "a finer --step"
     return (
         f"The times are not evenly spaced. {_off_step(flat, gaps, step, name)}. Correct the times,"
-        f" pass {options}, or resample them with `TimeSeries.align`."
+        f" pass {options}, or resample them with `TimeSeries.align`. To add up a log of"
+        " transactions, pass a --step and --duplicates sum or count."
     )
 
 
@@ -121,65 +184,19 @@ def _off_step(flat: Flat, gaps: stepping.Gaps, step: Step, name: Namer) -> str:
     )
 
 
-def _refuse_stray_time(flat: Flat, ticks: np.ndarray, calendar: Calendar, name: Namer) -> None:
-    """Refuse a few times far from all the others. `ticks` are the distinct times, in order."""
-    if len(ticks) < 6:
-        return
-    gaps = np.diff(ticks).astype(float)
-    few = max(2, int(STRAY_SHARE * len(ticks)))
-    inner = gaps[few:-few] if len(gaps) > 2 * few + 1 else np.sort(gaps)[:-1]
-    far = np.flatnonzero((gaps > STRAY_GAP * inner.max()) & (gaps > inner.sum() / 2))
-    if not len(far) or gaps[far[0]] < 30 * np.median(gaps):
-        return
-    early = far[0] < len(gaps) / 2
-    stray, neighbour = (ticks[far[0]], ticks[far[0] + 1])[:: 1 if early else -1]
-    raise InputError(
-        f"{calendar.text(stray)} ({name(np.flatnonzero(flat.ticks == stray))}) lies far from the"
-        f" other times, which {'begin' if early else 'end'} at {calendar.text(neighbour)}."
-        " Correct it, or pass --absent missing if the gap is real."
-    )
+def _spans(
+    flat: Flat, count: int, calendar: Calendar, to_end: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each series' first tick, each entry's step within its series, and the series' lengths.
 
-
-def _gridded(flat: Flat, count: int, calendar: Calendar, absent: float) -> Rows:
-    """`count` series on the calendar's step, with `absent` at the times that have no row.
-
-    A number for `absent` also carries every series on to the table's last time.
+    A series ends with its last entry, or with `to_end` at the table's.
     """
     step, sizes = calendar.even_step, np.bincount(flat.series, minlength=count)
     if not len(flat.ticks):
-        return layout.blank(sizes)
+        return sizes, flat.series, sizes
     firsts = np.minimum(np.cumsum(sizes) - sizes, len(flat.ticks) - 1)
-    ordinals = calendar.ordinals(flat.ticks, step.unit)
+    ordinals = calendar.ordinals(flat.ticks, step)
     places = (ordinals - ordinals[firsts][flat.series]) // step.count
-    lasts = ordinals[firsts + np.maximum(sizes - 1, 0)] if np.isnan(absent) else ordinals.max()
+    lasts = ordinals.max() if to_end else ordinals[firsts + np.maximum(sizes - 1, 0)]
     lengths = np.where(sizes > 0, (lasts - ordinals[firsts]) // step.count + 1, 0)
-    layout.require_room(count, lengths.max())
-    values = np.where(np.arange(lengths.max()) < lengths[:, None], absent, np.nan)
-    values[flat.series, places] = flat.values
-    starts, start_of = np.unique(flat.ticks[firsts], return_inverse=True)
-    ticks = calendar.advance(starts[:, None], np.arange(lengths.max()))
-    if len(starts) == 1 and (ticks[0, places] == flat.ticks).all():
-        return Rows(values, np.broadcast_to(ticks, values.shape), lengths)
-    ticks = ticks[start_of]
-    ticks[flat.series, places] = flat.ticks
-    return Rows(values, ticks, lengths)
-
-
-def _refuse_sales_export(flat: Flat, rows: Rows, labels: Labels) -> None:
-    """Where counts are small and never zero, an absent row may well be a zero."""
-    absent = rows.lengths - np.bincount(flat.series, minlength=len(rows.lengths))
-    if not absent.any():
-        return
-    known = flat.values[np.isfinite(flat.values)]
-    small = (rows.values <= SMALL_COUNT).any(axis=1)
-    count = absent[small].sum()
-    if (
-        count > max(2, ABSENT_SHARE * rows.lengths[small].sum())
-        and ((known >= 1) & (known % 1 == 0)).all()
-    ):
-        worst = int(np.argmax(absent * small))
-        raise InputError(
-            f"The values are small counts with no zeros, and {count:,} rows are absent"
-            f" ({absent[worst]:,} of {labels.describe(worst)}). Pass --absent zero if nothing"
-            " happened then, or --absent missing if the values are unknown."
-        )
+    return flat.ticks[firsts], places, lengths

@@ -4,10 +4,14 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jts.data import native
+from jts.data.parsing.cells import key_texts
+from jts.data.text import TEXT
 from jts.errors import InputError
 from jts.reporting import listing
 
@@ -22,6 +26,22 @@ class Labels:
     keys: tuple[Key, ...] = ((),)
     time: str = "time"
     value: str = "value"
+    types: tuple[
+        tuple[str, str], ...
+    ] = ()  # Arrow's names for those of the columns that were no text
+    library: str = "pandas"  # of the frame that they came from
+    nodes: bool = False  # whether a null key is one that is summed over
+    # How their table was read, as pairs of a name and a plain value.
+    reading: tuple[tuple[str, Any], ...] = dataclasses.field(default=(), compare=False, repr=False)
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return dict(self.reading)
+
+    def remembering(self, **choices: Any) -> "Labels":
+        """With these choices of reading too. None leaves one as it is."""
+        made = {name: choice for name, choice in choices.items() if choice is not None}
+        return dataclasses.replace(self, reading=tuple((self.choices | made).items()))
 
     @staticmethod
     def named(names: Iterable[object]) -> "Labels":
@@ -42,6 +62,12 @@ class Labels:
         )
         return dataclasses.replace(named, keys=keys).checked()
 
+    def like(self, frame: pd.DataFrame, library: str, nodes: bool) -> "Labels":
+        """With the types that the keys and the time have in their table."""
+        names = [name for name in (*self.columns, self.time) if name in frame.columns]
+        types = tuple((name, kind) for name in names if (kind := native.type_of(frame[name])))
+        return dataclasses.replace(self, types=types, library=library, nodes=nodes)
+
     def checked(self) -> "Labels":
         if any(len(key) != len(self.columns) for key in self.keys):
             raise InputError(f"Every name needs one text for each of {listing(self.columns)}.")
@@ -54,6 +80,7 @@ class Labels:
         self, names: Sequence[str | Key], keys: Mapping[str, str | Sequence[str] | None]
     ) -> list[int]:
         """The positions of the series that have these keys, among `names` if any are given."""
+        names = [_as_key(name) for name in names]
         if unknown := [name for name in names if name not in self._positions]:
             raise InputError(
                 f"No series is named {listing(unknown)}. There are {listing(self.names)}."
@@ -65,7 +92,7 @@ class Labels:
             if column not in self.columns:
                 raise InputError(f"There is no key {column!r}. The keys are {list(self.columns)}.")
             listed = texts if isinstance(texts, list | tuple | set) else [texts]
-            wanted = {text if text is None else str(text) for text in listed}
+            wanted = {_as_key(text) for text in listed}
             rows = [row for row in rows if self.keys[row][self.columns.index(column)] in wanted]
             if not rows:
                 raise InputError(f"No series has {listing(f'{k}={v}' for k, v in keys.items())}.")
@@ -73,6 +100,7 @@ class Labels:
 
     def renamed(self, names: Mapping | Callable | Iterable) -> "Labels":
         if isinstance(names, Mapping):
+            names = {_as_key(name): new for name, new in names.items()}
             self.find(list(names), {})
             new = [names.get(name, name) for name in self.names]
         else:
@@ -112,18 +140,39 @@ class Labels:
         """`store=Leeds, item=7`, for a message."""
         pairs = zip(self.columns, self.keys[row], strict=True)
         named = ", ".join(f"{column}={text}" for column, text in pairs if text is not None)
-        return named or (f"{self.value} with no key" if self.columns else self.value)
+        if named or not self.columns:
+            return named or self.value
+        return "total" if self.nodes else f"{self.value} with no {listing(self.columns)}"
 
     def take(self, rows: Iterable[int]) -> "Labels":
         return dataclasses.replace(self, keys=tuple(self.keys[row] for row in rows))
 
     def with_keys(self, frame: pd.DataFrame) -> "Labels":
         """With the columns and rows of `frame` as keys."""
-        texts = (column.to_numpy(object, na_value=None).tolist() for _, column in frame.items())
+        texts = (key_texts(column).to_numpy(object, na_value=None) for _, column in frame.items())
         keys = tuple(zip(*texts, strict=True))
         return dataclasses.replace(self, columns=tuple(frame.columns), keys=keys)
 
     def frame(self, rows: np.ndarray | slice = slice(None)) -> pd.DataFrame:
-        """The key columns of `rows`."""
-        keys = pd.DataFrame(list(self.keys), columns=list(self.columns), dtype="str")
-        return keys.iloc[rows].reset_index(drop=True)
+        """The key columns of `rows`, each in the type that it came in."""
+        types = dict(self.types)
+        columns = {
+            name: native.typed([key[place] for key in self.keys], types.get(name))
+            for place, name in enumerate(self.columns)
+        }
+        return pd.DataFrame(columns, range(len(self.keys))).iloc[rows].reset_index(drop=True)
+
+    def texts(self) -> pd.DataFrame:
+        """The key columns as text, which is how keys are matched."""
+        return pd.DataFrame(list(self.keys), columns=list(self.columns), dtype=TEXT)
+
+    def native(self, frame: pd.DataFrame) -> Any:
+        """A table of results, as the kind of frame that the series came from."""
+        return native.from_pandas(frame, self.library, dict(self.types))
+
+
+def _as_key(name: Any) -> Any:
+    """A name or key that is given in its own type, as text."""
+    if isinstance(name, tuple):
+        return tuple(map(_as_key, name))
+    return name if name is None or isinstance(name, str) else key_texts(pd.Series([name]))[0]

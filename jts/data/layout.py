@@ -1,6 +1,7 @@
 """Two layouts of the same observations: a flat list, and one padded row for each series."""
 
-from typing import NamedTuple
+import mmap
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -8,6 +9,9 @@ from jaxtyping import Float, Int
 from jts.errors import InputError
 
 MAX_CELLS = 250_000_000
+# Rows are ragged if padding takes more than this many cells, and most of their room.
+MUCH_PADDING = 2**20
+MOST_EMPTY = 50
 
 
 class Flat(NamedTuple):
@@ -36,6 +40,11 @@ class Rows(NamedTuple):
         if (self.lengths == self.values.shape[1]).all():
             return np.ones(self.values.shape, bool)
         return np.arange(self.values.shape[1]) < self.lengths[:, None]
+
+    @property
+    def entries(self) -> Any:
+        """An index of the same entries as `inside`, which costs nothing for ragged padding."""
+        return places(self.lengths) if is_ragged(self.lengths) else self.inside
 
     @property
     def lasts(self) -> Int[np.ndarray, " n"]:
@@ -70,7 +79,7 @@ class Rows(NamedTuple):
         series = np.repeat(np.arange(len(self.lengths)), self.lengths)
         if len(series) == self.values.size:
             return Flat(series, self.ticks.ravel(), self.values.ravel())
-        inside = self.inside
+        inside = self.entries
         return Flat(series, self.ticks[inside], self.values[inside])
 
     def cut(self, starts: np.ndarray, stops: np.ndarray) -> "Rows":
@@ -100,10 +109,17 @@ def require_room(series: int, steps: int) -> None:
         )
 
 
-def require_rows(count: int) -> None:
-    if count > MAX_CELLS:
+def require_rows(count: int, columns: int = 1, filled: float = np.inf) -> None:
+    """Refuse a table by its size, before it is built. At most `filled` cells hold something."""
+    if count > (most := min(MAX_CELLS, 4 * MAX_CELLS // max(columns, 1))):
         raise InputError(
-            f"{count:,} rows are more than the limit of {MAX_CELLS:,}. Split the table."
+            f"{count:,} rows are more than the limit of {most:,} for {columns:,} columns. Split the"
+            " table."
+        )
+    if count * columns > MUCH_PADDING + MOST_EMPTY * filled:
+        raise InputError(
+            f"{count:,} rows and {columns:,} columns have more than the limit of {MOST_EMPTY} empty"
+            " cells for each that is filled. Delete what lies outside the table."
         )
 
 
@@ -111,12 +127,26 @@ def blank(lengths: Int[np.ndarray, " n"]) -> Rows:
     """Rows to fill."""
     shape = (len(lengths), lengths.max(initial=0))
     require_room(*shape)
-    return Rows(np.full(shape, np.nan), np.zeros(shape, np.int64), lengths)
+    if not is_ragged(lengths):
+        return Rows(np.full(shape, np.nan), np.zeros(shape, np.int64), lengths)
+    # Pages of zeros take no memory until they are written. NumPy's own are 2 MB, and all would be.
+    ticks = np.frombuffer(mmap.mmap(-1, 8 * shape[0] * int(shape[1])), np.int64).reshape(shape)
+    return Rows(np.full(shape, np.nan), ticks, lengths)
+
+
+def is_ragged(lengths: Int[np.ndarray, " n"]) -> bool:
+    return bool(len(lengths) * lengths.max(initial=0) > MUCH_PADDING + 8 * lengths.sum())
+
+
+def places(lengths: Int[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the position of each entry."""
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
 
 
 def pack(flat: Flat, count: int) -> Rows:
     """The rows of `count` series."""
     rows = blank(np.bincount(flat.series, minlength=count))
-    inside = rows.inside
+    inside = rows.entries
     rows.values[inside], rows.ticks[inside] = flat.values, flat.ticks
     return rows

@@ -88,17 +88,20 @@ class TimeSeries(eqx.Module):
         """All the series of `parts` in one. Each keeps its own times."""
         return TimeSeries.of(*building.stack([(p.rows, p.labels, p.calendar) for p in parts]))
 
-    def to_frame(self, wide: bool = False) -> pd.DataFrame:
-        """Key, time and value columns; or if `wide`, a column for each series, indexed by time."""
+    def to_frame(self, wide: bool = False) -> Any:
+        """Key, time and value columns; or if `wide`, a column for each series, indexed by time.
+
+        It is a frame of pandas, unless the series came from one of polars or Arrow.
+        """
         if wide:
             ticks = alignment.union(self.rows)
             values = alignment.at(self.rows, ticks, "none").values
             index = self.calendar.index(ticks).rename(self.labels.time)
-            return pd.DataFrame(values.T, index, pd.Index(list(self.names)))
+            return self.labels.native(pd.DataFrame(values.T, index, pd.Index(list(self.names))))
         series, ticks, values = self.rows.flat()
         frame = self.labels.frame(series)
         frame[self.labels.time], frame[self.labels.value] = self.calendar.index(ticks), values
-        return frame
+        return self.labels.native(frame)
 
     def to_dict(self) -> dict[Any, dict[Any, float]]:
         """`{name: {time: value}}`."""
@@ -260,7 +263,7 @@ class TimeSeries(eqx.Module):
         origin: Any = None,
         aggregate: Aggregate = "mean",
         fill: Fill | None = None,
-        trim: bool = True,
+        trim: bool | None = None,
     ) -> "TimeSeries":
         """Give all series the same times.
 
@@ -268,15 +271,17 @@ class TimeSeries(eqx.Module):
             join: The times that any series has, that all have, or a grid of the step they lie on.
             times: These times, whatever `join` and `step` say.
             step: A grid of this step, whatever `join` says. Bins hold their left edge and are
-                labelled by it, as in pandas.
+                labelled by it, as in pandas; but "ME", "W-SAT" and the like date them by their end.
             origin: A time on the grid. By default the first time, or for days and longer steps
                 the start of its day, week (Monday), month, quarter or year.
             aggregate: How the values in one bin are combined.
             fill: What a series gets where it has no value: by default "linear", and "zero" for
                 sums. Outside its span, fills other than "zero" and "none" hold its nearest value.
-            trim: Keep only the span that all series cover. It does not apply to `times`.
+            trim: Keep only the span that all series cover. It does not apply to `times`. It
+                is on by default, but for sums that are filled with zeros.
         """
         fill = fill or ("zero" if aggregate == "sum" else "linear")
+        trim = (aggregate, fill) != ("sum", "zero") if trim is None else trim
         require_choice("join", join, get_args(Join))
         require_choice("aggregate", aggregate, get_args(Aggregate))
         require_choice("fill", fill, get_args(Fill))
@@ -288,10 +293,10 @@ class TimeSeries(eqx.Module):
             if step is None:
                 step = self.step or grid.common_step(rows.flat(), self.calendar)
                 origin = self.calendar.tick(self.span[0]) if origin is None else origin
-            calendar = alignment.binning(self.calendar, Step.parse(step), origin)
-            return self._with(
-                alignment.resample(rows, calendar, origin, aggregate, fill, trim), calendar
-            )
+            bins = alignment.binning(self.calendar, step := Step.parse(step), origin)
+            rows = alignment.resample(rows, bins, origin, aggregate, fill, trim)
+            ticks, calendar = alignment.dated_as(step, bins, rows.ticks[:1].ravel())
+            return self._with(layout.aligned(rows.values, ticks), calendar)
         elif join == "inner":
             ticks = alignment.intersection(rows)
         else:

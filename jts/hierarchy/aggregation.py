@@ -80,7 +80,7 @@ def on_one_grid(series: TimeSeries) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         return rows.values, rows.ticks[0], rows.lengths
     filled = rows.lengths > 0
     ends = np.array([rows.ticks[filled, 0].min(), rows.lasts[filled].max()])
-    steps = np.ptp(calendar.ordinals(ends, calendar.even_step.unit)) // calendar.even_step.count + 1
+    steps = calendar.steps_between(*ends)[0] + 1
     layout.require_room(len(filled), steps)
     ticks = calendar.advance(ends[:1], np.arange(steps))
     owners, times, entries = rows.flat()

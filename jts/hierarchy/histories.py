@@ -53,17 +53,24 @@ def _like_for_like(sums: sparse.csr_array, leaves: Leaves, terms: np.ndarray) ->
 def require_no_totals(
     hierarchy: Hierarchy, terms: Float[np.ndarray, "leaves steps"], labels: Labels, remedy: str
 ) -> None:
-    """A total that is listed among the leaves would be counted twice. It is half of a parent."""
+    """A total that is listed among the leaves would be counted twice. It is half of a parent.
+
+    That is judged over its own span, since only the newest rows may have it.
+    """
     terms = np.nan_to_num(terms)
     uppers, (parents, members) = hierarchy.sums @ terms, hierarchy.sums.nonzero()
     keys = labels.keys[len(uppers) :]
     words = {text for text in set().union(*keys) if text and TOTAL_WORD.fullmatch(text)}
     named = np.array([not words.isdisjoint(key) for key in keys])[members]
-    own, above = abs(terms).sum(axis=1)[members], abs(uppers).sum(axis=1)[parents]
+    starts = np.argmax(terms != 0, axis=1)
+    stops = terms.shape[1] - np.argmax(terms[:, ::-1] != 0, axis=1)
+    running = np.pad(np.cumsum(abs(uppers), axis=1), [(0, 0), (1, 0)])
+    own = abs(terms).sum(axis=1)[members]
+    above = running[parents, stops[members]] - running[parents, starts[members]]
     leeway, suspects = np.where(named, NAMED_LEEWAY, ROUNDING) * own, []
     for link in np.flatnonzero(abs(above - 2 * own) < leeway):
         parent, leaf = parents[link], members[link]
-        if abs(uppers[parent] - 2 * terms[leaf]).sum() < leeway[link]:
+        if abs(uppers[parent] - 2 * terms[leaf])[starts[leaf] : stops[leaf]].sum() < leeway[link]:
             name = labels.describe(len(uppers) + leaf)
             if any(
                 TOTAL_WORD.search(text or "") for text in {*keys[leaf]} - {*labels.keys[parent]}

@@ -13,6 +13,7 @@ from scipy import sparse
 from jts.data.labels import Labels
 from jts.data.parsing.table import Table
 from jts.data.ranks import combined
+from jts.data.text import TEXT
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.hierarchy import aggregation, formula, structure
@@ -38,6 +39,7 @@ class Hierarchy:
     levels: Int[np.ndarray, " uppers"]  # from 0 at the top; nodes of one level share no leaf
     named: pd.DataFrame | None = None  # the keys of all nodes, if they have any
     nesting: str | None = None  # the formula that it was made from
+    types: tuple[tuple[str, str], ...] = ()  # of the keys, as in `Labels`
 
     @staticmethod
     def from_keys(keys: Any, nesting: str) -> "Hierarchy":
@@ -45,8 +47,8 @@ class Hierarchy:
 
         In the formula, `/` nests and `*` crosses: `state/region * purpose`.
         """
-        frame = keys.keys if isinstance(keys, TimeSeries) else Table.of(keys).frame
-        frame = frame.astype("str").reset_index(drop=True)
+        labels = keys.labels if isinstance(keys, TimeSeries) else _labels(Table.of(keys).frame)
+        frame = labels.texts()
         if frame.empty:
             raise InputError("A hierarchy needs series with key columns. See --keys.")
         *upper, lowest = formula.levels(nesting, list(frame.columns))
@@ -59,12 +61,13 @@ class Hierarchy:
         found.sort(key=lambda level: (level[0].max(), len(level[1])))
         parts = [frame.loc[_members(groups), kept] for groups, kept in found]
         named = pd.concat([frame[:0], *parts, frame], ignore_index=True)
-        return dataclasses.replace(_of_groups([g for g, _ in found], named), nesting=nesting)
+        nodes = _of_groups([groups for groups, _ in found], named)
+        return dataclasses.replace(nodes, nesting=nesting, types=labels.types)
 
     @staticmethod
     def from_nodes(keys: pd.DataFrame) -> tuple["Hierarchy", np.ndarray]:
         """From the keys of all nodes, null where they are summed over; and each node's row."""
-        keys = keys.astype("str").reset_index(drop=True)
+        keys = (labels := _labels(keys)).texts()
         codes = {name: pd.factorize(keys[name])[0] for name in keys.columns}
         present = keys.notna().to_numpy()
         leaves = np.flatnonzero(present.all(axis=1))
@@ -84,7 +87,8 @@ class Hierarchy:
             if len(bare := np.setdiff1d(np.arange(len(rows)), found[-1])):
                 raise InputError(f"There is no leaf under {_described(keys, rows[bare[0]])}.")
         order = np.concatenate([*members, leaves])
-        return _of_groups(found, keys.iloc[order].reset_index(drop=True)), order
+        nodes = _of_groups(found, keys.iloc[order].reset_index(drop=True))
+        return dataclasses.replace(nodes, types=labels.types), order
 
     @staticmethod
     def from_matrix(matrix: Any, names: Iterable[object] | None = None) -> "Hierarchy":
@@ -105,7 +109,7 @@ class Hierarchy:
         sums = summing[:count]
         if not (np.diff(sums.indptr).all() and np.isfinite(sums.data).all()):
             raise InputError("Every row of a summing matrix must be finite, and not all zero.")
-        named = None if names is None else Labels.named(names).frame()
+        named = None if names is None else Labels.named(names).texts()
         if named is not None and len(named) != summing.shape[0]:
             raise InputError(f"There are {summing.shape[0]} nodes, and {len(named)} names.")
         return Hierarchy(sums, structure.find_levels(sums), named)
@@ -126,8 +130,8 @@ class Hierarchy:
     def keys(self) -> pd.DataFrame:
         """The key columns, with a row for each node. A key that a node sums over is null."""
         if self.named is not None:
-            return self.named.copy()
-        return pd.DataFrame({"series": np.arange(self.shape[0])}).astype("str")
+            return Labels(types=self.types).with_keys(self.named).frame()
+        return Labels.named(range(self.shape[0])).frame()
 
     @property
     def matrix(self) -> sparse.csr_array:
@@ -172,11 +176,11 @@ class Hierarchy:
 
     def leaves(self, series: TimeSeries, ended: Ended) -> tuple[aggregation.Leaves, Labels]:
         """The series in the leaves' order and on one grid, with the labels of all nodes."""
-        count, own = self.sums.shape[0], series.keys
+        count, own = self.sums.shape[0], series.labels.texts()
         if len(own) != self.shape[1]:
             raise InputError(f"There are {len(own):,} series for {self.shape[1]:,} leaves.")
         if self.named is None:
-            names = pd.DataFrame(index=range(count), columns=own.columns, dtype="str")
+            names = pd.DataFrame(index=range(count), columns=own.columns, dtype=TEXT)
             names.isetitem(0, [f"sum {number + 1}" for number in range(count)])
             keys = pd.concat([names, own])
         else:
@@ -191,7 +195,8 @@ class Hierarchy:
                     absent = _described(keys, count + np.argmin(places))
                     raise InputError(f"There is no series for the leaf {absent}.")
                 series = series.take(places)
-        return aggregation.Leaves.of(series, ended), series.labels.with_keys(keys)
+        labels = dataclasses.replace(series.labels.with_keys(keys), nodes=True)
+        return aggregation.Leaves.of(series, ended), labels
 
     def only(self, uppers: np.ndarray) -> "Hierarchy":
         """With only the upper nodes where this mask is true, and no keys."""
@@ -200,6 +205,10 @@ class Hierarchy:
     def __repr__(self) -> str:
         nodes, leaves = self.shape
         return f"Hierarchy({nodes:,} nodes, {leaves:,} leaves)"
+
+
+def _labels(keys: pd.DataFrame) -> Labels:
+    return Labels().with_keys(keys).like(keys, "pandas", nodes=True)
 
 
 def _of_groups(levels: Sequence[np.ndarray], named: pd.DataFrame) -> Hierarchy:

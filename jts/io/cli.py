@@ -12,8 +12,9 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 import jts
-from jts.choices import Device, Precision, Reconciliation
+from jts.choices import Device, NewKeys, Precision, Reconciliation
 from jts.errors import InputError
+from jts.io import interrupts
 from jts.io.options import (
     Cluster,
     Fitting,
@@ -71,6 +72,7 @@ def update(
     *,
     horizon: int | None = None,
     ended: str | None = None,
+    new_keys: NewKeys | None = None,
     wanted: Wanted = Wanted(),
     reading: Reading = Reading(),
     running: Running = Running(),
@@ -82,10 +84,11 @@ def update(
         data: A table of new or revised rows. It is read as the first one was.
         horizon: How many steps to forecast.
         ended: A leaf with no row in this many last steps has ended. Or none.
+        new_keys: Whether a key that is like a known one, as north is like North, is that one.
     """
     over = ended_after(ended)
     with running.started() as commands:
-        commands.update(fit, data, vars(reading), over, horizon, wanted)
+        commands.update(fit, data, vars(reading) | {"new_keys": new_keys}, over, horizon, wanted)
 
 
 @app.command
@@ -247,10 +250,24 @@ class _Plain(logging.Formatter):
         return "Warning: " * (record.levelno == logging.WARNING) + printable(record.getMessage())
 
 
+class _Once(logging.Filter):
+    """A table is read once for each regressor, and a backtest fits many times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self.seen
+        self.seen.add(record.getMessage())
+        return is_new
+
+
 def main() -> None:
     """Run the command line. Trouble with the input ends in one message and the status 1."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Plain())
+    handler.addFilter(_Once())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     # jaxlib 0.10.1 prints a false alarm for each kernel that it loads from the cache.
@@ -264,7 +281,10 @@ def main() -> None:
     # Ending by an exception removes the drafts of the outputs.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app()
+        with interrupts.heeded():
+            app()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

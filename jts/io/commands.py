@@ -1,7 +1,5 @@
 """What the commands do."""
 
-import contextlib
-import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -9,13 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
-import platformdirs
 
 import jts
 from jts.api.backtest import DRAWS, GROUPINGS
 from jts.api.forecast import draws_for
 from jts.api.reconcile import reading_options
 from jts.api.tables import checked_levels
+from jts.data import merging
 from jts.errors import InputError, require_choice, require_count
 from jts.io import outputs, sources
 from jts.io.options import Ranking, Wanted, numbers
@@ -56,14 +54,14 @@ def update(
     _check(wanted, horizon, saved, data)
     fit, remembered = saving.opened(saved)
     assert fit.recipe
-    reading = remembered | {"sheet": None} | {n: v for n, v in reading.items() if v is not None}
     series, inputs = fit.recipe.series, fit.recipe.inputs
+    reading = sources.later_options(series, remembered, reading)
     names = inputs.names[: len(inputs.regressors)] if inputs else []
     options: Any = {name: choice for name, choice in reading.items() if name != "sheet"}
     future = sources.future(wanted.future, series, names, options)
     with naming(data):
         rows = sources.table_like(series, names, data, reading["sheet"])
-        regressors = sources.regressors(series, rows, names, options) if names else None
+        regressors = merging.regressors(series, rows, names, options) if names else None
         rows = rows.with_frame(rows.frame.drop(columns=names, errors="ignore"))
     with _sized(series, horizon or 1, wanted.draws):
         with naming(data):
@@ -136,18 +134,6 @@ def reconcile(
     if not result.converged:
         raise InputError("Nothing was written. Try another --method.")
     outputs.deliver(result.to_frame(quantiles), {"out": out})
-
-
-def cache_compilation() -> None:
-    """Keep compiled kernels between runs, which is most of the time that a small job takes."""
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("jts")
-        with contextlib.suppress(OSError):
-            # Whoever can write there can run code, so it is the user's alone.
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
 def _sized(series: jts.TimeSeries, steps: int, draws: int | None) -> AbstractContextManager:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 from jts.choices import Device, Precision
 from jts.data.parsing.table import Options
 from jts.errors import InputError
+from jts.io.options import is_file_name
 
 MAX_BYTES = 2**20
 C = TypeVar("C", bound="Config")
@@ -26,7 +27,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 def country_or_place(text: str, info: ValidationInfo) -> str:
-    return str(_beside_config(Path(text), info)) if Path(text).suffix else text
+    return str(_beside_config(Path(text), info)) if is_file_name(text) else text
 
 
 # A relative path starts from the config's folder.

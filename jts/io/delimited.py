@@ -1,26 +1,22 @@
 """Text files with a separator between their cells."""
 
-import contextlib
 import csv
-import dataclasses
 import io
 import itertools
-import mmap
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import chardet
 import numpy as np
 import pandas as pd
-import pyarrow
 import pyarrow.csv
 
-from jts.data import layout
-from jts.data.parsing.numbers import is_missing, is_number
-from jts.data.parsing.table import Names, Table, split_names
+from jts.data import layout, native
+from jts.data.parsing.numbers import is_number
+from jts.data.parsing.table import Table
+from jts.data.text import TEXT
 from jts.errors import InputError
 from jts.io.escaping import unescaped
 from jts.io.headers import HEAD_ROWS, find_header
@@ -28,56 +24,42 @@ from jts.reporting import log
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
-SAMPLE_BYTES = 2**20
-# Smaller files are read as text alone, since parsing their cells a second time costs nothing.
-LARGE = 2**20
-TEXT, LABEL = pyarrow.large_string(), pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
+MAX_BYTES = 8 * 2**30
+MOST_PACKED = 200  # times smaller than its text; real tables reach about 30
 
 
-def read(path: Path, keys: Names) -> Table:
-    """The table in a file. Cells are text, unless a large file's are plainly numbers or dates."""
-    with path.open("rb") as file:
-        is_large = path.stat().st_size > LARGE
-        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
-    if len(content) > 2 * layout.MAX_CELLS:
-        places = range(0, len(content), LARGE)
-        layout.require_rows(sum(content[start : start + LARGE].count(b"\n") for start in places))
-    data = pyarrow.py_buffer(content)
-    encoding = _encoding(data)
+def require_size(size: int, most: int = MAX_BYTES) -> None:
+    if size > most:
+        raise InputError(f"It holds more than the limit of {most:,} bytes. Split or unpack it.")
+
+
+def read(path: Path, known: Collection[str]) -> Table:
+    """The table in a file, which may be compressed. Its cells are text, as they were typed."""
     try:
+        with pyarrow.input_stream(path) as stream:
+            most = min(MAX_BYTES, MOST_PACKED * path.stat().st_size + 2**26)
+            content = bytearray()
+            while part := stream.read(2**24):
+                content += part
+                require_size(len(content), most)
+        found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS)
+        data, encoding = pyarrow.py_buffer(content), found["encoding"] or "utf-8"
         with io.TextIOWrapper(pyarrow.BufferReader(data), encoding, newline="") as text:
             head = list(itertools.islice(text, HEAD_ROWS))
         separator = _separator(head)
         reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
         rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
         starts = [0, *ends]
-        names, start = find_header(rows, [line + 1 for line in starts], "line")
+        names, start = find_header(rows, [line + 1 for line in starts], "line", known)
         if start == len(rows) < HEAD_ROWS:
             raise InputError("The table has no rows.")
-        body = _Body(data, encoding, separator, starts[start], content.find(b'"') >= 0)
-        frame = None
-        if is_large:
-            cells = itertools.zip_longest(*rows[start:], fillvalue="")
-            labels = split_names(keys, names)
-            types = [LABEL if n in labels else _type(c) for n, c in zip(names, cells, strict=False)]
-            with contextlib.suppress(pyarrow.ArrowInvalid):
-                frame = body.parsed(types) if len(types) == len(names) else None
-        frame = body.as_text(len(names)) if frame is None else frame
-    except (UnicodeDecodeError, csv.Error, pyarrow.ArrowInvalid) as error:
+        layout.require_rows(content.count(b"\n"), len(names), len(content) / 2)
+        frame = _body(data, encoding, separator, starts[start], len(names))
+    except (UnicodeDecodeError, csv.Error, pyarrow.ArrowInvalid, OSError) as error:
         raise InputError(f"It cannot be read as a table of text. {error}") from None
-    frame = pd.DataFrame({place: unescaped(column) for place, column in frame.items()}, copy=False)
+    frame = frame.apply(unescaped) if b"'" in content else frame
     frame.index = frame.index + starts[start] + 1
-    frame.columns = unescaped(pd.Series(names, dtype="str"))
-    return Table(frame, "line", separator)
-
-
-def _encoding(data: pyarrow.Buffer) -> str:
-    """Plain ASCII says nothing about it, so the sample begins with the first line that is not."""
-    codes = np.frombuffer(data, np.int8)
-    first = int(np.argmax(codes < 0)) if codes.min(initial=0) < 0 else 0
-    sample = codes[max(first - 64, 0) & ~1 :][:SAMPLE_BYTES].tobytes()
-    found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS)
-    return found["encoding"] or "utf-8"
+    return Table(frame.set_axis(unescaped(pd.Series(names, dtype=TEXT)), axis=1), "line", separator)
 
 
 def _separator(lines: list[str]) -> str:
@@ -99,79 +81,49 @@ def _separator(lines: list[str]) -> str:
     return separator
 
 
-def _type(cells: Sequence[str]) -> pyarrow.DataType:
-    """What a column's first cells show it to be, beyond doubt."""
-    if all(re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", cell) for cell in cells):
-        return pyarrow.timestamp("us")
-    if sum(bool(re.fullmatch(r"-?\d+\.(\d\d?|\d{4,})", cell)) for cell in cells) > len(cells) / 20:
-        return pyarrow.float64()
-    return (
-        TEXT
-        if any(
-            re.search(r"\d\d:\d\d|^[\d ./-]+$", c) or is_number(c) or is_missing(c) for c in cells
-        )
-        else LABEL
-    )
-
-
-@dataclasses.dataclass(frozen=True)
-class _Body:
+def _body(data: Any, encoding: str, separator: str, skipped: int, width: int) -> pd.DataFrame:
     """The lines below the header. Arrow keeps cells as text several times faster than pandas."""
+    names, uneven = [str(number) for number in range(width)], {}
 
-    data: pyarrow.Buffer
-    encoding: str
-    separator: str
-    skipped: int
-    has_quotes: bool  # so a line break may lie within a cell, which is slower to parse
+    def set_aside(row: Any) -> str:
+        uneven[row.number - skipped - 1] = row.text
+        return "skip"
 
-    def parsed(
-        self, types: list[pyarrow.DataType], on_uneven: Callable | None = None
-    ) -> pd.DataFrame:
-        names = [str(number) for number in range(len(types))]
-        return pyarrow.csv.read_csv(
-            self.data,
-            pyarrow.csv.ReadOptions(
-                column_names=names,
-                skip_rows=self.skipped,
-                encoding=self.encoding.lower().removesuffix("-sig"),
-                use_threads=on_uneven is None,  # threads do not know their line numbers
-                block_size=2**22,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.separator,
-                newlines_in_values=self.has_quotes,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_uneven,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict(zip(names, types, strict=True))),
-        ).to_pandas(split_blocks=True)
+    encoding = encoding.lower().removesuffix("-sig")
+    cells = pyarrow.csv.read_csv(
+        data,
+        # Threads do not know their line numbers.
+        pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=2**24,
+            skip_rows=skipped,
+            column_names=names,
+            encoding=encoding,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.large_string())),
+    )
+    frame = native.to_pandas(cells)
+    if not uneven:
+        return frame
+    frame.index = np.delete(np.arange(len(frame) + len(uneven)), list(uneven))
+    rows = [_fitted(text, separator, width, skipped + 1 + place) for place, text in uneven.items()]
+    return pd.concat([frame, pd.DataFrame(rows, list(uneven), names, dtype=TEXT)]).sort_index()
 
-    def as_text(self, width: int) -> pd.DataFrame:
-        uneven: dict[int, str] = {}
 
-        def set_aside(row: Any) -> str:
-            uneven[row.number - self.skipped - 1] = row.text
-            return "skip"
-
-        frame = self.parsed([TEXT] * width, set_aside)
-        if not uneven:
-            return frame
-        frame.index = np.delete(np.arange(len(frame) + len(uneven)), list(uneven))
-        rows = [
-            self._fitted(text, width, self.skipped + 1 + place) for place, text in uneven.items()
-        ]
-        return pd.concat(
-            [frame, pd.DataFrame(rows, list(uneven), frame.columns, dtype="str")]
-        ).sort_index()
-
-    def _fitted(self, text: str, width: int, line: int) -> list[str]:
-        """A short row ends in empty cells. A long one may not lose any."""
-        if text.count('"') % 2 and "\n" in text:
-            raise InputError(f"A quote on line {line} is never closed.")
-        cells = next(csv.reader([text], delimiter=self.separator, skipinitialspace=True))
-        if any(cells[width:]) and any(map(is_number, cells)) and not text.startswith("#"):
-            raise InputError(
-                f"Line {line} has {len(cells)} cells, and the header {width}. Put quotes around any"
-                " number or name that holds the separator."
-            )
-        return (cells + [""] * width)[:width]
+def _fitted(text: str, separator: str, width: int, line: int) -> list[str]:
+    """A short row ends in empty cells. A long one may not lose any."""
+    if text.count('"') % 2 and "\n" in text:
+        raise InputError(f"A quote on line {line} is never closed.")
+    cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    if any(cells[width:]) and any(map(is_number, cells)) and not text.startswith("#"):
+        raise InputError(
+            f"Line {line} has {len(cells)} cells, and the header {width}. Put quotes around any"
+            " number or name that holds the separator."
+        )
+    return (cells + [""] * width)[:width]

@@ -1,7 +1,7 @@
 """Find a table's header among the title, comment and empty rows above it."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jts.data.parsing.columns import period_names
 from jts.data.parsing.numbers import is_missing, is_number
@@ -14,18 +14,20 @@ WIDEST_LOOK = 64
 
 
 def find_header(
-    rows: Sequence[Sequence[str]], numbers: Sequence[int], word: str
+    rows: Sequence[Sequence[str]], numbers: Sequence[int], word: str, known: Collection[str]
 ) -> tuple[list[str], int]:
     """The column names, and the position of the row after them. `numbers` name the rows."""
     rows = [[cell.strip() for cell in row] for row in rows]
     sizes = [sum(map(bool, row)) for row in rows]
-    live = [i for i, row in enumerate(rows) if sizes[i] > 1 and not row[0].startswith("#")]
+    full = [i for i, size in enumerate(sizes) if size > 1]
+    live = [i for i in full if not rows[i][0].startswith("#")]
+    live = live if len(live) > 1 else full  # keys may begin with that sign too
     if not live:
         raise InputError("It holds no table with a time column and a value column.")
-    wide = [i for i in live if sizes[i] * 2 > max(sizes[i] for i in live)]
-    header = (
-        wide[0] if period_names(rows[wide[0]]) and not _starts_with_time(rows[wide[0]]) else None
-    )
+    widest = max(sizes[i] for i in live)
+    wide = next(i for i in live if sizes[i] * 2 > widest)
+    header = wide if period_names(rows[wide]) and not _starts_with_time(rows[wide]) else None
+    header = next((i for i in live if known and set(known) <= set(rows[i])), header)
     if header is None:
         header, first = _above_longest_run(rows, live, sizes)
     width = len(rows[header]) if header is not None else len(rows[first])

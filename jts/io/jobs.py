@@ -15,7 +15,7 @@ from jts.api.forecast import draws_for
 from jts.api.tables import QUANTILES, checked_levels
 from jts.choices import Reconciliation
 from jts.errors import InputError
-from jts.io import commands, configs, sources
+from jts.io import caching, configs, sources
 from jts.io.configs import Config, Count, Place, Section
 from jts.io.results import Results, collecting
 from jts.kernels import devices
@@ -107,7 +107,7 @@ def run(path: Path, changes: list[str], out: Path | None) -> None:
     keys = configs.load(path, changes)
     kind, work = _job(keys.get("job"), path)
     config = configs.checked(kind, keys, path)
-    commands.cache_compilation()
+    caching.cache_compilation()
     folder = out or Path("results", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}")
     with (
         devices.using(config.device, config.precision),

@@ -34,12 +34,12 @@ class Reading:
         time: The time column, or those that make it up: year,month.
         value: The value column, or in a wide table the columns to keep.
         keys: The columns that tell the series apart: state,store.
-        step: Such as month or "15 minutes".
+        step: Such as month, "15 minutes", ME, "week ending" or 4-4-5.
         timezone: The zone of local times, such as Europe/Berlin.
         time_unit: The times are Unix times in this unit, or Excel's dates.
         date_order: Whether 01/02/03 has the day, the month or the year first.
         decimal: The decimal mark.
-        duplicates: Combine rows of one series and time.
+        duplicates: Combine rows of one series and time; with --step, of one period of a log.
         absent: What a time with no row means.
         sheet: The sheet of a workbook.
     """
@@ -179,9 +179,9 @@ class Running:
     @contextlib.contextmanager
     def started(self) -> Iterator[Any]:
         """Yields the module `commands`."""
-        from jts.io import commands
+        from jts.io import caching, commands
 
-        commands.cache_compilation()
+        caching.cache_compilation()
         with jts.using(self.device, self.precision):
             yield commands
 
@@ -231,6 +231,11 @@ class Cluster:
             # JAX would wait at the exit for the others, as they wait for this one.
             atexit.register(os._exit, 1)
             raise
+
+
+def is_file_name(holidays: str) -> bool:
+    """A country has no extension, though a region such as `CH-St. Gallen` may have a full stop."""
+    return Path(holidays).suffix[1:].isalnum()
 
 
 def ended_after(ended: str | None) -> int | tuple | None:

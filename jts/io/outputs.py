@@ -8,10 +8,11 @@ from typing import Any
 
 import pandas as pd
 
+from jts.data import native
 from jts.errors import InputError
-from jts.io import writing
+from jts.io import interrupts, writing
 from jts.io.writing import FIT_FORMATS, PLOT_FORMATS, TABLE_FORMATS
-from jts.reporting import listing, log, printable
+from jts.reporting import counted, listing, log, printable
 
 TERMINAL_ROWS = 24
 # Of the options that take anything but a table.
@@ -28,6 +29,10 @@ def check(files: Files, *inputs: Path | None) -> None:
             writing.require_destination(path, FORMATS.get(name, TABLE_FORMATS))
             if path.resolve() in taken or (path.exists() and any(map(path.samefile, given))):
                 raise InputError(f"{path} is the input or another output. Choose another name.")
+            if any(
+                folder.is_dir() and folder.resolve() in path.resolve().parents for folder in given
+            ):
+                raise InputError(f"{path} is within the input folder. Choose another place.")
             taken.add(path.resolve())
 
 
@@ -41,17 +46,23 @@ def deliver(frame: pd.DataFrame | None, files: Files, **writers: Callable[[Path]
     if paths:
         log.info("Wrote %s.", listing(paths.values()))
     if frame is not None and "out" not in paths:
-        _show(frame)
+        interrupts.check()
+        _show(native.to_pandas(frame))
 
 
 def _show(frame: pd.DataFrame) -> None:
     if not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-        writing.write_text(frame, sys.stdout)
+        try:
+            writing.write_text(frame, sys.stdout)
+            sys.stdout.flush()
+        except OSError as error:
+            error.filename = "standard output"
+            raise
         return
     digits = frame.select_dtypes(float).abs().median().median()
     form = "{:,.2f}" if digits >= 10 else "{:.4g}"
     head = frame.head(TERMINAL_ROWS)
     print(printable(head.to_string(index=False, float_format=form.format, na_rep="")))
     if (rest := len(frame) - TERMINAL_ROWS) > 0:
-        print(f"... and {rest:,} more rows. Pass --out FILE to keep them all.")
+        print(f"... and {counted(rest, 'more row')}. Pass --out FILE to keep them all.")

@@ -19,7 +19,7 @@ from jts.api.backtest import Backtest
 from jts.api.decompose import NOISE, Decomposition
 from jts.api.forecast import Forecast
 from jts.api.status import INFERRED
-from jts.data import layout
+from jts.data import layout, native
 from jts.data.calendar import Calendar
 from jts.data.labels import Key, Labels
 from jts.data.timeseries import TimeSeries
@@ -120,7 +120,7 @@ def _components(
     rows = _chosen(
         data, series, MOST_COLUMNS, inferred if inferred.any() else result.fit.forecastable
     )
-    frames = [result.to_frame((0.1, 0.9), [data.names[row]]) for row in rows]
+    frames = [native.to_pandas(result.to_frame((0.1, 0.9), [data.names[row]])) for row in rows]
     lines = 1 + max(frame["component"].nunique() for frame in frames)
     figure = Chart(
         figsize=(max(9, 4.2 * len(rows)), 0.8 + 1.4 * lines), dpi=110, layout="constrained"

@@ -2,24 +2,17 @@
 
 import contextlib
 import os
-import warnings
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Unpack
 
-import pandas as pd
 import pyarrow.dataset
 
-from jts.data import layout
-from jts.data.parsing.table import Names, Options, Table
+from jts.data import layout, native
+from jts.data.parsing.table import Options, Table
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.io import delimited
-from jts.io.headers import HEAD_ROWS, find_header
-from jts.reporting import listing, log
-
-MAX_BYTES = 8 * 2**30
 
 
 def read(
@@ -32,7 +25,7 @@ def read(
     if not isinstance(path, str | os.PathLike):
         raise InputError("read takes a file's path. For a frame, use jts.TimeSeries.from_frame.")
     with naming(path):
-        return TimeSeries.from_frame(table(path, sheet, options.get("keys")), **options)
+        return TimeSeries.from_frame(table(path, sheet), **options)
 
 
 @contextlib.contextmanager
@@ -44,46 +37,30 @@ def naming(path: str | os.PathLike) -> Iterator[None]:
         raise InputError(f"{Path(path)}: {error}") from None
 
 
-def table(path: str | os.PathLike, sheet: str | None = None, keys: Names = None) -> Table:
+def table(path: str | os.PathLike, sheet: str | None = None, known: Collection[str] = ()) -> Table:
+    """A row that has all the names `known` is the header."""
     path = Path(path)
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"It is larger than the limit of {MAX_BYTES // 2**30} GB. Split it.")
+    delimited.require_size(path.stat().st_size)
     suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq"):
+    if suffix in (".parquet", ".pq") or path.is_dir():
         return _parquet(path)
     if suffix in (".xlsx", ".xlsm"):
-        return _workbook(path, sheet)
-    if suffix in (".xls", ".ods", ".json", ".zip", ".gz"):
+        from jts.io import workbooks  # openpyxl is slow to import
+
+        return workbooks.read(path, sheet, known)
+    if suffix in (".xls", ".ods", ".json", ".zip"):
         raise InputError(f"jts does not read {suffix} files. Save it as CSV, xlsx or Parquet.")
-    return delimited.read(path, keys)
+    return delimited.read(path, known)
 
 
 def _parquet(path: Path) -> Table:
+    """A file or a folder. The values in folders' names, such as `store=007`, stay text."""
     try:
-        layout.require_rows(pyarrow.dataset.dataset(path).count_rows())
-        return Table.of(pd.read_parquet(path))
+        folders = path.rglob("*=*/") if path.is_dir() else ()
+        names = dict.fromkeys(folder.name.partition("=")[0] for folder in folders)
+        parts = pyarrow.schema([(name, pyarrow.string()) for name in names])
+        data = pyarrow.dataset.dataset(path, partitioning=pyarrow.dataset.HivePartitioning(parts))
+        layout.require_rows(data.count_rows(), len(data.schema))
+        return Table.of(native.to_pandas(data.to_table()))
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"It cannot be read as Parquet. {error}") from None
-
-
-def _workbook(path: Path, sheet: str | None) -> Table:
-    try:
-        # openpyxl warns about styles, which say nothing about the data.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            sheets = pd.read_excel(
-                path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-            )
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
-        raise InputError(f"It cannot be read as an Excel workbook. {error}") from None
-    tables = [name for name, cells in sheets.items() if len(cells) > 2 and cells.shape[1] > 1]
-    if sheet not in sheets and (sheet is not None or len(tables) > 1):
-        raise InputError(f"Choose one of the sheets {listing(sheets, 12)} with --sheet.")
-    sheet = sheet or (tables or list(sheets))[0]
-    if len(sheets) > 1:
-        log.info("Read the sheet %s.", sheet)
-    cells = sheets[sheet].fillna("")
-    cells.index += 1
-    names, start = find_header(
-        cells.head(HEAD_ROWS).astype("str").to_numpy().tolist(), cells.index, "row"
-    )
-    return Table(cells.iloc[start:].set_axis(names, axis=1))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import importlib.metadata
 import json
 import os
@@ -18,6 +19,7 @@ import pandas as pd
 import tomli_w
 
 from jts.errors import InputError
+from jts.io import interrupts
 from jts.io.configs import Config
 from jts.io.writing import write
 from jts.reporting import printable
@@ -63,9 +65,28 @@ def collecting(folder: Path, config: Config, device: str) -> Iterator[Results]:
             "versions": {"python": platform.python_version(), **_versions()},
         }
         (draft / "run.json").write_text(json.dumps(record, indent=2), encoding="utf-8")
-        draft.replace(folder)
-    finally:
+        interrupts.check()
+    except BaseException as error:
         shutil.rmtree(draft, ignore_errors=True)
+        if isinstance(error, OSError):
+            error.filename = str(error.filename or draft).replace(str(draft), str(folder))
+        raise
+    _publish(draft, folder)
+
+
+def _publish(draft: Path, folder: Path) -> None:
+    """Windows renames no folder over another, and one that is there keeps its permissions."""
+    try:
+        if not folder.exists():
+            draft.rename(folder)
+        elif any(folder.iterdir()):
+            raise FileExistsError(errno.EEXIST, "It is no longer empty")
+        else:
+            for entry in list(draft.iterdir()):
+                shutil.move(entry, folder / entry.name)
+            draft.rmdir()
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. The results are kept in {draft}.") from None
 
 
 def _versions() -> dict[str, str]:

@@ -1,16 +1,17 @@
 """The files that a command or a config names, as the arguments of the verbs."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jts
-from jts.data import merging
+from jts.data import arguments, merging
 from jts.data.holidays import Holidays
-from jts.data.parsing.table import Table, split_names
+from jts.data.parsing.table import Options, Table
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.hierarchy import formula
 from jts.io import reading
+from jts.io.options import is_file_name
 
 
 def history(
@@ -21,28 +22,30 @@ def history(
     window, nesting = fitting.pop("holiday_window"), fitting["hierarchy"]
     if fitting["model"] is not None:
         fitting["model"] = jts.blocks.parse(fitting["model"])
-    fitting["holidays"] = _holidays(fitting["holidays"], window)
+    if window is not None and (fitting["holidays"] is None or len(window) != 2):
+        raise InputError(
+            "The holiday window is the days before and after, as in 1,2. It needs holidays."
+        )
     if nesting is not None and options["keys"] is None:
         options["keys"] = formula.key_columns(nesting)
     with reading.naming(data):
-        table = reading.table(data, options.pop("sheet"), options["keys"])
-        names = table.named(fitting["regressors"])
-        if set(names) & set(split_names(options["value"], table.frame.columns)):
-            raise InputError("The value cannot be one of its own regressors.")
-        series = TimeSeries.from_frame(table.with_frame(table.frame.drop(columns=names)), **options)
-        fitting["regressors"] = regressors(series, table, names, options)
+        table = reading.table(data, options.pop("sheet"))
+        series, fitting["regressors"] = arguments.with_regressors(
+            table, fitting["regressors"], cast(Options, options)
+        )
+    fitting["holidays"] = _holidays(fitting["holidays"], window or [], series)
     if nesting is not None:
         fitting["hierarchy"] = jts.Hierarchy.from_keys(series, nesting)
     return series, fitting
 
 
-def regressors(
-    series: TimeSeries, table: Table, names: list[str], options: dict[str, Any]
-) -> list[TimeSeries]:
-    """Those of `names` that the table has."""
-    return [
-        merging.regressor(series, table, options, name) for name in names if name in table.frame
-    ]
+def later_options(
+    series: TimeSeries, saved: dict[str, Any], given: dict[str, Any]
+) -> dict[str, Any]:
+    """The options of an update. Series that know how they were read need no `saved` ones."""
+    kept = {} if series.labels.reading else saved
+    once = {"sheet": None, "new_keys": None}
+    return kept | once | {name: choice for name, choice in given.items() if choice is not None}
 
 
 def future(
@@ -55,27 +58,22 @@ def future(
             "--future holds values of regressors, and there are none. See --regressors."
         )
     with reading.naming(path):
-        return regressors(series, table_like(series, names, path), names, options)
+        return merging.regressors(series, table_like(series, names, path), names, options)
 
 
 def table_like(series: TimeSeries, names: list[str], path: Path, sheet: str | None = None) -> Table:
     """A later table of a job, whose regressors have the `names`."""
-    labels = series.labels
-    table = reading.table(path, sheet, list(labels.columns))
-    return table.spelled_as([*labels.columns, labels.time, labels.value, *names])
+    # One or two periods do not look like a header, but the keys beside them do.
+    known = series.labels.columns if series.labels.choices.get("periods") else ()
+    return merging.table_like(series, reading.table(path, sheet, known), names)
 
 
 def holiday_file(holidays: str | None) -> Path | None:
-    """A country's code has no extension."""
-    return Path(holidays) if holidays and Path(holidays).suffix else None
+    return Path(holidays) if holidays and is_file_name(holidays) else None
 
 
-def _holidays(holidays: str | None, window: list[int] | None) -> Holidays | None:
-    if window is not None and (holidays is None or len(window) != 2):
-        raise InputError(
-            "The holiday window is the days before and after, as in 1,2. It needs holidays."
-        )
+def _holidays(holidays: str | None, window: list[int], series: TimeSeries) -> Holidays | None:
     if (path := holiday_file(holidays)) is None:
-        return None if holidays is None else Holidays(holidays, *window or ())
+        return None if holidays is None else Holidays(holidays, *window)
     with reading.naming(path):
-        return Holidays(reading.table(path), *window or ())
+        return Holidays.of(reading.table(path), series, *window)

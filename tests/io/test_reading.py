@@ -1,9 +1,12 @@
 import datetime
+import gzip
 import itertools
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import jts
@@ -314,3 +317,65 @@ def test_too_many_rows_are_refused_before_they_are_parsed(suffix, tmp_path, monk
 def test_a_frame_is_sent_to_from_frame():
     with pytest.raises(jts.InputError, match="from_frame"):
         jts.read(pd.DataFrame({"y": [1.0]}))
+
+
+def test_a_year_first_is_not_taken_for_a_day(read):
+    content = "date,v\n" + "".join(f"24-03-{day:02},1.5\n" for day in range(1, 32))
+    with pytest.raises(jts.InputError, match="--date-order ymd"):
+        read(content)
+    assert str(read(content, date_order="ymd").step) == "1 day"
+    assert str(read(content + "24-04-01,1.5\n").step) == "1 day"
+
+
+def test_flags_after_numbers_are_read_and_reported(read, notes):
+    series = read("geo\t2020 \t2021 \t2022 \t2023 \nAT\t1950 \t: c\t1955 p\t1960.5 (e)\n")
+    np.testing.assert_array_equal(series.values, [[1950, np.nan, 1955, 1960.5]])
+    assert "flags after 2 values" in notes()
+
+
+def test_keys_of_a_large_file_stay_as_typed_though_they_are_not_named(read):
+    rows = (f"{t},{size},1.5\n" for size in ("1.1", "1.10") for t in range(1, 60_001))
+    assert read("t,sku,y\n" + "".join(rows)).names == ("1.1", "1.10")
+
+
+def test_a_compressed_file_is_read(read):
+    assert read(gzip.compress(CLEAN.encode()), "data.csv.gz").equals(EXPECTED)
+    with pytest.raises(jts.InputError, match="cannot be read"):
+        read(gzip.compress(CLEAN.encode())[:-20], "data.csv.gz")
+
+
+def test_a_folder_of_parquet_files_keeps_its_partitions_as_typed(tmp_path):
+    for store, year in itertools.product(["007", "7"], [2023, 2024]):
+        (folder := tmp_path / f"store={store}" / f"year={year}").mkdir(parents=True)
+        months = pd.date_range(str(year), periods=12, freq="MS")
+        pd.DataFrame({"ds": months, "y": 1.5}).to_parquet(folder / "part.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    series = jts.read(tmp_path)
+    assert (series.names, len(series)) == (("007", "7"), 24)
+
+
+def test_long_ids_beside_a_null_keep_their_digits(tmp_path):
+    table = pa.table({"id": [2**62 + 1, 2**62 + 2, None], "t": [1, 1, 1], "y": [1.0, 2.0, 3.0]})
+    pyarrow.parquet.write_table(table, path := tmp_path / "ids.parquet")
+    assert jts.read(path, total="").names == ("", str(2**62 + 1), str(2**62 + 2))
+
+
+def sheet_of(values, path, form="General"):
+    book = openpyxl.Workbook()
+    for row in [("month", "y"), *zip(pd.to_datetime(MONTHS), values, strict=True)]:
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 2).number_format = form
+    book.active.append(["Total", "=SUM(B2:B5)"])
+    book.save(path)
+    return path
+
+
+def test_formulas_with_no_saved_value_are_refused(tmp_path):
+    with pytest.raises(jts.InputError, match="formulas in B4 and B5 have no saved value"):
+        jts.read(sheet_of([1, None, "=B2*2", "=B4*2"], tmp_path / "a.xlsx"))
+
+
+def test_a_percentage_counts_as_it_is_shown(tmp_path):
+    series = jts.read(sheet_of([0.05, 0.07, "5%", 1], tmp_path / "a.xlsx", "0%"))
+    assert series.values.tolist() == [[5, 7, 5, 100]]
+    assert jts.read(sheet_of([5, 7, 5, 1], tmp_path / "b.xlsx", '0"%"')).values.max() == 7

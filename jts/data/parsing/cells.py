@@ -7,6 +7,7 @@ import pandas as pd
 
 from jts.data.parsing import numbers
 from jts.data.parsing.spellings import could_be_time
+from jts.data.text import TEXT
 
 SAMPLE = 200
 
@@ -17,25 +18,23 @@ def is_text(column: pd.Series) -> bool:
 
 def texts(column: pd.Series) -> pd.Series:
     """A column as text, with "" for nothing."""
-    if (
-        pd.api.types.is_float_dtype(column)
-        and ((column.dropna() % 1 == 0) & (column.dropna().abs() < 2**63)).all()
-    ):
-        column = column.astype("Int64")  # as pandas stores whole numbers that have gaps
-    return column.astype("str").fillna("")
+    return key_texts(column).fillna("")
+
+
+def key_texts(column: pd.Series) -> pd.Series:
+    """A column as text. pandas stores whole numbers that have gaps as floats, so 7.0 is 7."""
+    spelled = column.astype(TEXT)
+    return spelled.str.removesuffix(".0") if column.dtype.kind == "f" else spelled
 
 
 def coded(
     column: pd.Series, fold: Callable[[str], str] | None = None
 ) -> tuple[np.ndarray, pd.Index]:
-    """A number for each row, and what the numbers stand for. Some of those may not occur.
+    """A number for each row, and what the numbers stand for.
 
     Texts that `fold` makes equal get one number, which stands for the first of them.
     """
-    if isinstance(column.dtype, pd.CategoricalDtype) and not column.hasnans:
-        codes, words = column.array.codes, column.cat.categories
-    else:
-        codes, words = pd.factorize(column, use_na_sentinel=False)
+    codes, words = pd.factorize(column, use_na_sentinel=False)
     if fold is None:
         return codes, words
     merged, folded = pd.factorize(texts(pd.Series(words)).map(fold))
@@ -46,7 +45,7 @@ def coded(
 
 def share(column: pd.Series, test: Callable[[str], object]) -> float:
     """The share of a sample of the cells that hold something, for which `test` holds."""
-    sample = texts(column.iloc[:: len(column) // SAMPLE + 1]).str.strip()
+    sample = map(str.strip, texts(column.iloc[:: len(column) // SAMPLE + 1]).tolist())
     found = [bool(test(text)) for text in sample if not numbers.is_missing(text)]
     return float(np.mean(found)) if found else np.nan
 
@@ -67,5 +66,5 @@ def looks_numeric(column: pd.Series) -> bool:
     numeric = share(column, numbers.is_number)
     # With nothing but missing marks it is an empty series, unless it is the key "NA" or "X".
     return numeric > 0.5 or (
-        np.isnan(numeric) and not texts(column).str.fullmatch("[A-Z]|NA").all()
+        np.isnan(numeric) and not texts(column).str.fullmatch("([A-Z]|NA)").all()
     )

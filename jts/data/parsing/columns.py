@@ -20,14 +20,14 @@ NUMBERED_PERIOD = re.compile(r"((?:19|20)\d\d)[-./ ]?(\d\d?)")
 FOOTNOTE = re.compile(r"(?<=\d)\s*(\(\w{1,5}\)|\[\w+\]|[*¹²³]+|[pPeErR])$")
 
 
-def period_names(names: list[str]) -> list[str]:
+def period_names(names: list[str], least: int = 3) -> list[str]:
     """The column names that are times, if they make a row of periods."""
     spelled = [name for name in names if could_be_time(FOOTNOTE.sub("", name))]
     years = [name for name in names if _is_year(FOOTNOTE.sub("", name))]
     steps = set(np.diff([int(year[:4]) for year in years]).tolist())
-    if len(years) > max(len(spelled), 2) and steps in ({1}, {-1}, {5}, {10}):
+    if len(years) > max(len(spelled), least - 1) and steps in (set(), {1}, {-1}, {5}, {10}):
         return years
-    return spelled if len(spelled) > 2 else []
+    return spelled if len(spelled) >= least else []
 
 
 def unpivoted(table: Table, options: Options) -> tuple[Table, Options] | None:
@@ -35,32 +35,32 @@ def unpivoted(table: Table, options: Options) -> tuple[Table, Options] | None:
     frame, names = table.frame, list(table.frame.columns)
     months = [name for name in names if _is_month(name)]
     parts = months if len(months) == 12 else [n for n in names if re.fullmatch("(?i)q[1-4]", n)]
-    years = [n for n in names if n not in parts and share(frame[n], _is_year) > 0.8][:1]
-    periods = parts if len(parts) in (4, 12) and years else period_names(names)
-    others = [name for name in names if name not in periods]
+    beside = [name for name in names if name not in parts] if len(parts) in (4, 12) else []
+    years = [name for name in beside if share(frame[name], _is_year) > 0.8][:1]
+    periods = parts if years else period_names(names, 1 if table.earlier.get("periods") else 3)
+    others = frame.columns.difference([*periods, *years], sort=False).tolist()
     if not periods or options.get("value") in names:
         return None
-    if periods is not parts and any(looks_dated(frame[name]) for name in others[:1]):
+    if not years and any(looks_dated(frame[name]) for name in others[:1]):
         return None
-    if periods is not parts:
-        years = []
-    elif not re.match("(?i)jan|q1", parts[0]):
+    if years and not re.match("(?i)jan|q1", parts[0]):
         raise InputError(
             f"The year's columns begin at {parts[0]}, so it is not clear which calendar year each"
             " belongs to. Give each row its own date."
         )
-    others = [name for name in others if name not in years]
     leading = names[: names.index(periods[0])]
     keys = table.named(options.get("keys")) or [name for name in others if name in leading]
     if keys:
         labels = [texts(frame[key]).str.strip() for key in keys]
         total = np.any([label.map(TOTAL.fullmatch).notna() for label in labels], axis=0)
-        table = table.without(total & (len(frame) > 1), "a total")
+        if total.any() and len(frame) > 1:
+            log.info("Left out %s: a total.", table.rows(total))
+            frame = frame[~total]
     if unused := [name for name in others if name not in keys]:
         log.info("Left out the columns %s, which are not periods.", listing(unused))
     log.info("Read the columns %s to %s as periods.", periods[0], periods[-1])
     time, value = table.unused("time"), table.unused("value")
-    long = table.frame.melt([*keys, *years], periods, time, value, ignore_index=False)
+    long = frame.melt([*keys, *years], periods, time, value, ignore_index=False)
     long[time] = long[time].map({name: FOOTNOTE.sub("", name) for name in periods})
     if years:
         long[time] = texts(long.pop(years[0])) + " " + long[time]

@@ -6,7 +6,7 @@ from numbers import Number
 import numpy as np
 import pandas as pd
 
-from jts.data import grid, layout
+from jts.data import grid, layout, logs
 from jts.data.calendar import DAY, HOUR, Calendar, Step
 from jts.data.labels import Labels
 from jts.data.layout import Flat, Rows
@@ -16,29 +16,40 @@ from jts.data.parsing.keys import keys_and_values, labelled, refuse_mistyped_key
 from jts.data.parsing.table import Options, Table, check
 from jts.data.parsing.times import Times
 from jts.errors import InputError
-from jts.reporting import listing, log
+from jts.reporting import counted, listing, log, track
 
 
-def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
+def parse(
+    table: Table, options: Options, settle: grid.Settler = grid.settled
+) -> tuple[Rows, Labels, Calendar]:
     """The series of `table`, on a grid if their times have an even step."""
     check(options)
-    table = _without_empty_columns(table)
+    table, given = _without_empty_columns(table), options
     long = columns.unpivoted(table, options)
     table, options = long or (table, options)
-    time = columns.time_columns(table, options)
-    step = None if (given := options.get("step")) is None else Step.parse(given)
-    counted = step is not None and step.unit == "integer"
+    time, how = columns.time_columns(table, options), options.get("duplicates")
+    step = None if (text := options.get("step")) is None else Step.parse(text)
+    plain, usual = step is not None and step.unit == "integer", table.earlier.get("date_order")
     written = columns.joined_time(table.frame, time)
-    when = times.parse(written, options.get("time_unit"), options.get("date_order"), counted)
-    whole, table, when = table, *_timed_rows(table, time, when)
+    when = times.parse(written, options.get("time_unit"), options.get("date_order"), plain, usual)
+    whole, timed, table, when = table, when.codes >= 0, *_timed_rows(table, time, when)
     keys, values = keys_and_values(table, time, when.codes, options)
-    matrix = _numbers(table, whole, values, options)
-    series, labels = labelled(table, keys, options.get("total"))
+    matrix, decimal = _numbers(whole, timed, values, options)
+    name = time[0] if len(time) == 1 and time[0] != "column 1" else table.unused("time")
+    series, labels = labelled(table, keys, name, options.get("total"))
     refuse_mistyped_keys(table, labels, series, when.codes)
+    values = values or [table.unused("count")]
+    labels = dataclasses.replace(labels, value=values[0], reading=tuple(table.earlier.items()))
+    labels = labels.remembering(
+        **{
+            option: options.get(option) for option in ("time_unit", "duplicates", "absent", "total")
+        },
+        **{"time": tuple(time), "decimal": decimal, "date_order": when.order},
+        **{"periods": bool(long), "wide": len(values) > 1},
+        value=tuple(values) if given.get("value") else None,
+    )
     when = _localised(table, when, series, options.get("timezone"))
 
-    time_name = time[0] if len(time) == 1 and time[0] != "column 1" else table.unused("time")
-    labels = dataclasses.replace(labels, time=time_name, value=values[0])
     rows = _complete(series, len(labels.keys), when, matrix) if step is None and not long else None
     calendar = when.calendar if rows is None else grid.exact(rows, when.calendar)
     if rows is None or calendar.step is None:
@@ -48,27 +59,27 @@ def parse(table: Table, options: Options) -> tuple[Rows, Labels, Calendar]:
         if len(values) > 1 or long:
             inside = _from_first_to_last_value(flat)
             flat, source = flat.where(inside), source[inside]
-        flat, source = _without_duplicates(table, flat, source, labels, when.calendar, options)
-        rows, calendar = grid.settled(
-            flat,
-            when.ticks,
-            labels,
-            when.calendar,
-            step,
-            options.get("absent"),
-            lambda at: table.rows(source[at]),
-        )
-    log.info(
-        "%s series. Time: %s, %s. Value: %s. Keys: %s.",
-        f"{len(labels.keys):,}",
-        listing(time),
-        f"in steps of {calendar.step}" if calendar.step else "with no even step",
-        listing(values),
-        listing(keys) or "none",
-    )
-    if unused := [name for name in table.frame.columns if name not in (*time, *keys, *values)]:
+        if step and how and logs.is_log(flat, labels, when.calendar, step, how):
+            rows, labels, calendar = logs.settled(
+                flat,
+                labels,
+                when.calendar,
+                step,
+                options,
+                lambda at: table.rows(source[at]),
+                settle,
+            )
+        else:
+            flat, source = _without_duplicates(table, flat, source, labels, when.calendar, how)
+            known = (when.ticks, labels, when.calendar, step, options.get("absent"))
+            rows, calendar = settle(flat, *known, lambda at: table.rows(source[at]))
+    if not table.earlier:
+        spacing = f"in steps of {calendar.step}" if calendar.step else "with no even step"
+        parts = (listing(time), spacing, listing(values), listing(keys) or "none")
+        log.info("%s series. Time: %s, %s. Value: %s. Keys: %s.", f"{len(labels.keys):,}", *parts)
+    if len(unused := table.frame.columns.difference([*time, *keys, *values], sort=False)):
         log.info("Not used: %s.", listing(unused))
-    return rows, labels, calendar
+    return rows, labels, grid.as_named(calendar, name)
 
 
 def _complete(series: np.ndarray, count: int, when: Times, matrix: np.ndarray) -> Rows | None:
@@ -76,16 +87,13 @@ def _complete(series: np.ndarray, count: int, when: Times, matrix: np.ndarray) -
     if matrix.shape != (count * len(when.ticks), 1):
         return None
     shape = count, len(when.ticks)
-    owners, codes = series.reshape(shape), when.codes.reshape(shape)
-    if (owners == owners[:, :1]).all() and (codes[:, 1:] > codes[:, :-1]).all():
-        return layout.aligned(matrix.reshape(shape)[np.argsort(owners[:, 0])], when.ticks)
     values, filled = np.empty(shape), np.zeros(shape, bool)
     values[series, when.codes], filled[series, when.codes] = matrix[:, 0], True
     return layout.aligned(values, when.ticks) if filled.all() else None
 
 
 def _without_empty_columns(table: Table) -> Table:
-    """Drop the nameless columns that a trailing separator or a saved index leaves."""
+    """Drop the nameless columns that a trailing separator, a stray cell or a saved index leaves."""
     frame, names = table.frame, list(table.frame.columns)
     if frame.empty:
         raise InputError("The table has no rows.")
@@ -94,7 +102,7 @@ def _without_empty_columns(table: Table) -> Table:
         if name in ("", "Unnamed: 0"):
             cells = texts(frame.iloc[:, position])
             numbering = position == 0 and len(names) > 2 and cells.is_unique
-            if (cells == "").all() or (
+            if (cells != "").sum() < min(len(cells), 2 + len(cells) / 20) or (
                 numbering and cells.str.fullmatch(r"\d+").all() and cells.iloc[0] in "01"
             ):
                 continue
@@ -144,39 +152,36 @@ def _timed_rows(table: Table, time: list[str], when: Times) -> tuple[Table, Time
     return table.with_frame(table.frame[timed]), when._replace(codes=when.codes[timed])
 
 
-def _numbers(table: Table, whole: Table, names: list[str], options: Options) -> np.ndarray:
-    """The value columns. `whole` still has its total rows, which may show the decimal mark."""
-    textual = [name for name in names if is_text(table.frame[name])]
+def _numbers(table: Table, timed: np.ndarray, names: list[str], options: Options) -> tuple:
+    """The values of the `timed` rows, and their decimal mark, which a total row may show."""
+    if options.get("duplicates") == "count":
+        return np.ones((timed.sum(), max(len(names), 1))), None
+    matrix, textual = np.full((len(names), len(timed)), np.nan), {}
+    for place, name in enumerate(track(names, "Reading the columns")):
+        if pd.api.types.is_numeric_dtype(column := table.frame[name]):
+            matrix[place] = column.to_numpy(float, na_value=np.nan)
+        elif not is_text(column):
+            raise InputError(f"The value column {name} holds times, not numbers.")
+        elif column.dtype == object:  # some cells may be numbers already, as in a workbook
+            is_number = column.map(lambda cell: isinstance(cell, Number))
+            matrix[place] = np.where(is_number, column, np.nan)
+            textual[place] = texts(column.mask(is_number))
+        else:
+            textual[place] = texts(column)
     decimal = {"point": ".", "comma": ","}.get(options.get("decimal") or "")
-    if textual and not decimal:
-        decimal = numbers.decimal_mark(
-            [_split(whole.frame[n])[1] for n in textual], table.separator
-        )
-    parsed = []
-    for name in names:
-        column = table.frame[name]
-        if name not in textual:
-            if not pd.api.types.is_numeric_dtype(column):
-                raise InputError(f"The value column {name} holds times, not numbers.")
-            parsed.append(column.to_numpy(float))
-            continue
-        stored, written = _split(column)
-        values, bad = numbers.parse(written, decimal or ".")
-        parsed.append(np.where(np.isnan(stored), values, stored))
-        if bad.any():
-            raise InputError(
-                f"{column[bad].iloc[0]!r} in {name} ({table.rows(bad)}) is not a number with a"
-                f" decimal {numbers.MARKS[decimal or '.']}. Correct it, or leave the cell empty."
-            )
-    return parsed[0][:, None] if len(parsed) == 1 else np.array(parsed).T
-
-
-def _split(column: pd.Series) -> tuple[np.ndarray | float, pd.Series]:
-    """The cells that are numbers already, as in a workbook, and the others as text."""
-    if column.dtype != object:
-        return np.nan, texts(column)
-    is_number = column.map(lambda cell: isinstance(cell, Number))
-    return column.where(is_number).to_numpy(float), texts(column.mask(is_number))
+    if places := list(textual):
+        cells, usual = pd.concat(textual.values(), ignore_index=True), table.earlier.get("decimal")
+        decimal = decimal or numbers.decimal_mark(cells, len(places), table.separator, usual)
+        values, bad = (a.reshape(len(places), -1) for a in numbers.parse(cells, decimal or "."))
+        matrix[places] = np.fmax(matrix[places], values)
+        for place, wrong in zip(places, bad & timed, strict=True):
+            if wrong.any():
+                raise InputError(
+                    f"{textual[place][wrong].iloc[0]!r} in {names[place]} ({table.rows(wrong)}) is"
+                    f" not a number with a decimal {numbers.MARKS[decimal or '.']}. Correct it, or"
+                    " leave the cell empty."
+                )
+    return (matrix if timed.all() else matrix[:, timed]).T, decimal
 
 
 def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) -> Times:
@@ -200,9 +205,7 @@ def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) 
             f" never happened in {zone}: daylight saving skipped it. Check --timezone."
         )
     repeats = np.flatnonzero((first != second)[when.codes])
-    newest_first = np.mean(np.diff(when.codes, prepend=0) < 0) > np.mean(
-        np.diff(when.codes, prepend=0) > 0
-    )
+    newest_first = np.sign(np.diff(when.codes)).sum() < 0
     pairs = pd.Series(series[repeats] * len(first) + when.codes[repeats])
     codes = when.codes.copy()
     codes[repeats] += len(first) * pairs.duplicated("last" if newest_first else "first").to_numpy()
@@ -213,10 +216,7 @@ def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) 
 def _ordered(series: np.ndarray, when: Times, values: np.ndarray) -> tuple[Flat, np.ndarray]:
     """The observations in order, and the table's row for each."""
     flat = Flat(series, when.ticks[when.codes], values)
-    ranks = series * len(when.ticks) + when.codes
-    if (ranks[1:] >= ranks[:-1]).all():
-        return flat, np.arange(len(ranks))
-    source = np.argsort(ranks, kind="stable")
+    source = np.argsort(series * len(when.ticks) + when.codes, kind="stable")
     return flat.where(source), source
 
 
@@ -239,17 +239,13 @@ def _stacked(
     return (
         stacked,
         np.tile(source, len(names)),
-        Labels((column, *labels.columns), keys, labels.time, value),
+        dataclasses.replace(labels, columns=(column, *labels.columns), keys=keys, value=value),
     )
 
 
 def _from_first_to_last_value(flat: Flat) -> np.ndarray:
-    present = np.flatnonzero(~np.isnan(flat.values))
-    firsts, lasts = np.full(flat.series[-1] + 1, len(flat.series)), np.full(flat.series[-1] + 1, -1)
-    np.minimum.at(firsts, flat.series[present], present)
-    np.maximum.at(lasts, flat.series[present], present)
-    positions = np.arange(len(flat.series))
-    return (positions >= firsts[flat.series]) & (positions <= lasts[flat.series])
+    values = pd.Series(flat.values).groupby(flat.series)
+    return (values.ffill().notna() & values.bfill().notna()).to_numpy()
 
 
 def _without_duplicates(
@@ -258,20 +254,17 @@ def _without_duplicates(
     source: np.ndarray,
     labels: Labels,
     calendar: Calendar,
-    options: Options,
+    how: str | None,
 ) -> tuple[Flat, np.ndarray]:
     fresh = np.ones(len(source), bool)
     fresh[1:] = (flat.ticks[1:] != flat.ticks[:-1]) | (flat.series[1:] != flat.series[:-1])
     if fresh.all():
         return flat, source
-    group, how = np.cumsum(fresh), options.get("duplicates")
     if how:
-        grouped = pd.Series(flat.values).groupby(group)
-        values = grouped.sum(min_count=1) if how == "sum" else grouped.agg(how)
-        log.info(
-            "Combined %s repeated rows by their %s.", f"{len(np.unique(source[~fresh])):,}", how
-        )
-        return flat.where(fresh)._replace(values=values.to_numpy()), source[fresh]
+        repeats = counted(len(np.unique(source[~fresh])), "repeated row")
+        log.info("Combined %s by their %s.", repeats, how)
+        return logs.combined(flat, how), source[fresh]
+    group = np.cumsum(fresh)
     first = np.flatnonzero(group == group[np.argmin(fresh)])
     repeated = np.unique(flat.ticks[~fresh])
     message = (
@@ -292,5 +285,5 @@ def _without_duplicates(
         message += " If that is daylight saving, name the zone, as in --timezone Europe/Berlin."
     raise InputError(
         f"{message} Add the column that tells them apart to --keys, or pass --duplicates sum, mean"
-        " or last."
+        " or last. To add up a log, pass its --step as well."
     )

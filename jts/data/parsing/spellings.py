@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from jts.data.text import TEXT
+
 GERMAN_MONTHS = {"mär": "mar", "mrz": "mar", "mai": "may", "okt": "oct", "dez": "dec"}
 OFFSET = r"(?::\d\d(?:\.\d+)?) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 TIME_OF_DAY = r"[t ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$"
@@ -38,7 +40,7 @@ def _numbered(texts: pd.Series, letters: str) -> tuple[pd.Series, pd.Series]:
 
 def _months(texts: pd.Series, letters: str, months: int) -> pd.Series:
     year, number = _numbered(texts, letters)
-    month = ((number.astype("Int64") - 1) * months + 1).astype("str")
+    month = ((number.astype("Int64") - 1) * months + 1).astype(TEXT)
     return pd.to_datetime(year + " " + month, format="%Y %m", errors="coerce")
 
 

@@ -1,16 +1,17 @@
 """A user's table, and what the user says about it."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
-from typing import Any, TypedDict, get_args
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, TypedDict, get_args, get_origin
 
 import pandas as pd
 
-from jts.choices import Absent, DateOrder, DecimalMark, Duplicates, TimeUnit
+from jts.choices import Absent, DateOrder, DecimalMark, Duplicates, NewKeys, TimeUnit
+from jts.data import native
 from jts.data.calendar import Step
 from jts.data.parsing.spellings import could_be_time
 from jts.errors import InputError, require_choice
-from jts.reporting import listing, log, numbered
+from jts.reporting import listing, numbered
 
 Names = str | Sequence[str] | None
 
@@ -27,9 +28,10 @@ class Options(TypedDict, total=False):
         time_unit: Numbers in the time column are Unix times in this unit, or Excel's dates.
         date_order: Whether 01/02/03 has the day, the month or the year first.
         decimal: The decimal mark of numbers given as text.
-        duplicates: How to combine rows of one series and time, which are otherwise refused.
+        duplicates: How to combine rows of one series and time, or with `step`, of one period.
         absent: What a time with no row means.
         total: The text, or "" for none, that marks a key as summed over. Such keys become null.
+        new_keys: In an update, whether a key that is like a known one is that one, or new.
     """
 
     time: Names
@@ -43,15 +45,7 @@ class Options(TypedDict, total=False):
     duplicates: Duplicates | None
     absent: Absent | None
     total: str | None
-
-
-CHOICES = {
-    "time_unit": TimeUnit,
-    "date_order": DateOrder,
-    "decimal": DecimalMark,
-    "duplicates": Duplicates,
-    "absent": Absent,
-}
+    new_keys: NewKeys | None
 
 
 def split_names(names: Names, columns: Collection[str]) -> list[str]:
@@ -67,8 +61,9 @@ def check(options: Options) -> None:
             raise TypeError(
                 f"{name!r} is no option. They are {', '.join(Options.__annotations__)}."
             )
-        if choice is not None and name in CHOICES:
-            require_choice(name, choice, get_args(CHOICES[name]))
+        kind = get_args(Options.__annotations__[name])[0]
+        if choice is not None and get_origin(kind) is Literal:
+            require_choice(name, choice, get_args(kind))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,26 +73,22 @@ class Table:
     frame: pd.DataFrame
     row_word: str = "row"
     separator: str | None = None  # of the text file that it came from
+    library: str = "pandas"
+    earlier: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # see `Labels.reading`
 
     @staticmethod
     def of(data: Any) -> "Table":
         """From a pandas frame or series, or anything that Arrow can read, such as polars."""
         if isinstance(data, Table):
             return data
-        if isinstance(data, pd.Series):
-            data = data.to_frame("value" if data.name is None else data.name)
-        if not isinstance(data, pd.DataFrame):
-            import pyarrow
-
-            if not (isinstance(data, dict) or hasattr(data, "__arrow_c_stream__")):
-                raise InputError(f"Expected a pandas, polars or Arrow table, not {type(data)}.")
-            data = pyarrow.table(data).to_pandas()
+        library, data = native.library_of(data), native.to_pandas(data)
         unnamed = all(name is None or name in data.columns for name in data.index.names)
         dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
         if not unnamed or dated or any(could_be_time(str(label)) for label in data.index[:1]):
             names = [name or "time" for name in data.index.names]
             data = data.reset_index(names=names, drop=set(names) <= set(data.columns))
-        return Table(data.set_axis([str(name).strip() for name in data.columns], axis=1))
+        frame = native.plain(data.set_axis([str(name).strip() for name in data.columns], axis=1))
+        return Table(frame, library=library)
 
     def with_frame(self, frame: pd.DataFrame) -> "Table":
         return dataclasses.replace(self, frame=frame)
@@ -109,13 +100,6 @@ class Table:
     def unused(self, name: str) -> str:
         """`name`, or with underscores if a column has it."""
         return self.unused(f"{name}_") if name in self.frame.columns else name
-
-    def without(self, unwanted: Any, reason: str) -> "Table":
-        """Leave rows out, and say so."""
-        if not unwanted.any():
-            return self
-        log.info("Left out %s: %s.", self.rows(unwanted), reason)
-        return self.with_frame(self.frame[~unwanted])
 
     def spelled_as(self, names: Collection[str]) -> "Table":
         """With each of `names` in the place of the one column that differs from it only in case."""
@@ -129,7 +113,7 @@ class Table:
 
     def named(self, names: Names) -> list[str]:
         """Columns that the user named, in a list or with commas between them."""
-        columns = list(self.frame.columns)
+        columns = self.frame.columns
         listed = split_names(names, columns)
         for name in listed:
             if name not in columns:

@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from jts.data import stepping
 from jts.data.calendar import DAY, SECOND, Calendar
 from jts.data.parsing.spellings import OFFSET, SPELLINGS, Spelling
 from jts.data.ranks import ranked
+from jts.data.text import TEXT
 from jts.errors import InputError
 from jts.reporting import log
 
@@ -30,22 +31,26 @@ class Times(NamedTuple):
     codes: np.ndarray
     ticks: np.ndarray
     calendar: Calendar
+    order: str | None = None  # of day, month and year, where the texts left a choice
 
     @staticmethod
-    def of(codes: np.ndarray, ticks: np.ndarray, calendar: Calendar) -> "Times":
+    def of(codes: np.ndarray, ticks: np.ndarray, calendar: Calendar, *order: Any) -> "Times":
         """From any `ticks`, which may repeat and hold NO_TIME."""
-        if (ticks[1:] > ticks[:-1]).all() and NO_TIME not in ticks[:1]:
-            return Times(codes, ticks, calendar)
         distinct, places = np.unique(np.append(ticks, NO_TIME), return_inverse=True)
-        return Times((places - 1)[codes], distinct[1:], calendar)
+        return Times((places - 1)[codes], distinct[1:], calendar, *order)
 
 
 def parse(
-    column: pd.Series, unit: str | None = None, order: str | None = None, counted: bool = False
+    column: pd.Series,
+    unit: str | None = None,
+    order: str | None = None,
+    counted: bool = False,
+    usual: str | None = None,
 ) -> Times:
     """Read dates, periods, integers or text. With a `unit`, numbers are Unix times.
 
     `counted` says that integers are plain integers, however much they look like dates.
+    Dates that can be read in several orders are read in the `usual` one.
     """
     if column.dtype.kind == "M" and not column.hasnans and isinstance(column.dtype, np.dtype):
         ticks, calendar = from_dates(pd.DatetimeIndex(column, copy=False))
@@ -59,9 +64,8 @@ def parse(
         return Times.of(codes, *from_dates(distinct))
     if pd.api.types.is_numeric_dtype(distinct):
         return Times.of(codes, *_from_numbers(pd.Series(distinct), unit, counted))
-    return Times.of(
-        codes, *_from_text(pd.Series(distinct.astype("str")).str.strip(), unit, order, counted)
-    )
+    texts = pd.Series(distinct).astype(TEXT).str.strip()
+    return Times.of(codes, *_from_text(texts, unit, order, counted, usual))
 
 
 def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:
@@ -72,9 +76,7 @@ def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:
         # dateutil's zones are named by their file.
         named = re.search(r"zoneinfo[^/]*/(.+)'", str(dates.tz))
         zone = require_zone(named[1] if named else str(dates.tz))
-    return (dates if dates.unit == "us" else dates.as_unit("us")).asi8, Calendar(
-        dated=True, zone=zone
-    )
+    return (dates if dates.unit == "us" else dates.as_unit("us")).asi8, Calendar(True, zone)
 
 
 def require_zone(zone: str) -> str:
@@ -91,7 +93,7 @@ def kind(text: str) -> str | None:
     """What one text seems to be, in the plural: "quarters", say."""
     if re.fullmatch(r"-?\d+", text):
         return "years" if len(text) == 4 else "integers"
-    texts = pd.Series([text], dtype="str")
+    texts = pd.Series([text], dtype=TEXT)
     return next(
         (spelling.kind for spelling in SPELLINGS if spelling.read(texts).notna().all()), None
     )
@@ -147,10 +149,10 @@ def _numbered_dates(whole: np.ndarray, known: np.ndarray) -> pd.DatetimeIndex | 
 
 
 def _from_text(
-    texts: pd.Series, unit: str | None, order: str | None, counted: bool
-) -> tuple[np.ndarray, Calendar]:
-    texts = _without_fiscal_years(texts)
-    numeric = texts.str.fullmatch(r"-?\d+(\.\d*)?" if unit else r"-?\d+(\.0*)?|\d{5}\.\d+")
+    texts: pd.Series, unit: str | None, order: str | None, counted: bool, usual: str | None
+) -> tuple:
+    texts = _without_fiscal_years(texts, counted)
+    numeric = texts.str.fullmatch(r"-?\d+(\.\d*)?" if unit else r"(-?\d+(\.0*)?|\d{5}\.\d+)")
     if numeric.sum() > (texts.str.contains(r"\d") & ~numeric).sum():
         numbers = pd.to_numeric(
             texts.where(numeric), errors="coerce", dtype_backend="numpy_nullable"
@@ -168,50 +170,41 @@ def _from_text(
                 break
     if not readings:
         return np.full(len(texts), NO_TIME), Calendar(dated=True)
-    ticks = _chosen(texts, readings)
+    ticks, order = _chosen(texts, readings, usual)
     _refuse_false_months(texts[ticks != NO_TIME], ticks[ticks != NO_TIME])
     zone = _zone_of_offsets(texts[ticks != NO_TIME], ticks[ticks != NO_TIME])
-    return ticks, Calendar(dated=True, zone=zone)
+    return ticks, Calendar(dated=True, zone=zone), order
 
 
-def _chosen(texts: pd.Series, readings: list[tuple[Spelling, np.ndarray]]) -> np.ndarray:
-    """The reading that knows the most texts; of several orders, the evenly spaced."""
+def _chosen(texts: pd.Series, readings: list[tuple[Spelling, np.ndarray]], usual: Any) -> tuple:
+    """The reading that knows the most texts, and its order; of several, the evenly spaced."""
     most = max((ticks != NO_TIME).sum() for _, ticks in readings)
-    best = [(spelling, ticks) for spelling, ticks in readings if (ticks != NO_TIME).sum() == most]
-    if best[0][0].order and len({ticks.tobytes() for _, ticks in best}) > 1:
-        even = [reading for reading in best if _even(reading[1])]
-        shortest = min(best, key=lambda reading: np.ptp(reading[1][reading[1] != NO_TIME]))
-        # A two-digit year seldom comes first. It counts only if it suits the times best.
-        if even and all(spelling.order == "ymd" for spelling, _ in even):
-            best = even
-        else:
-            best = [
-                each
-                for each in even or best
-                if each[0].order != "ymd" or (each is shortest and not even)
-            ]
-        if len({ticks.tobytes() for _, ticks in best}) > 1:
-            orders = " or ".join(f"--date-order {spelling.order}" for spelling, _ in best)
-            example = texts[best[0][1] != best[-1][1]].iloc[0]
-            raise InputError(
-                f"Dates such as {example} can be read in more than one order. Pass {orders}."
-            )
-    spelling, ticks = best[0]
-    if spelling.order:
-        log.info(
-            "Read dates such as %s %s.", texts[ticks != NO_TIME].iloc[0], ORDERS[spelling.order]
+    best: Any = {s.order: ticks for s, ticks in readings[::-1] if (ticks != NO_TIME).sum() == most}
+    if None in best:
+        return best[None], None
+    if usual not in best:
+        best = {order: ticks for order, ticks in best.items() if _even(ticks)} or best
+        # A two-digit year seldom comes first. It counts only where it keeps the times together.
+        spans = {order: np.ptp(ticks[ticks != NO_TIME]) for order, ticks in best.items()}
+        if len(best) > 1 and 2 * spans.pop("ymd", -1) >= min(spans.values()):
+            del best["ymd"]
+    order, ticks = (usual, best[usual]) if usual in best else best.popitem()
+    if usual not in best and (others := [own for own in best.values() if (own != ticks).any()]):
+        raise InputError(
+            f"Dates such as {texts[others[0] != ticks].iloc[0]} can be read in more than one order."
+            f" Pass {' or '.join(f'--date-order {each}' for each in (order, *best))}."
         )
-    return ticks
+    log.info("Read dates such as %s %s.", texts[ticks != NO_TIME].iloc[0], ORDERS[order])
+    return ticks, None if best else order
 
 
-def _without_fiscal_years(texts: pd.Series) -> pd.Series:
+def _without_fiscal_years(texts: pd.Series, counted: bool) -> pd.Series:
     """FY2008 and 2008/09 as 2008."""
     pattern = r"^(?:FY ?)?(\d{4})(?:[-/–](?:\d\d)?(\d\d))?$"
     parts = texts.head(SAMPLE).str.extract(pattern).astype(float).dropna(subset=0)
     spans = ((parts[0] + 1) % 100 == parts[1]).all()
-    if len(parts) < 2 or not (
-        spans or (parts[1].isna().all() and texts.str.startswith("FY").any())
-    ):
+    named = parts[1].isna().all() and texts.str.startswith("FY").any()
+    if len(parts) < 2 - counted or not (spans or named):
         return texts
     log.info("Read times such as %s as the year %d.", texts[parts.index[0]], parts[0].iloc[0])
     return texts.str.replace(pattern, r"\1", regex=True)
@@ -221,7 +214,7 @@ def _refuse_false_months(texts: pd.Series, ticks: np.ndarray) -> None:
     """`Jan 02` may be a day with no year, and `2020-2` a quarter."""
     if (
         len(texts) < 6
-        or not texts.head(SAMPLE).str.fullmatch(r"[^\W\d]+\W*\d\d|\d{4}\W\d\d?").all()
+        or not texts.head(SAMPLE).str.fullmatch(r"([^\W\d]+\W*\d\d|\d{4}\W\d\d?)").all()
     ):
         return
     years, months = np.divmod(
