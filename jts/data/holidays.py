@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 from jts.data import cycles
 from jts.data.calendar import DAY, YEAR_DAYS, Calendar
 from jts.data.parsing import times
-from jts.data.parsing.cells import texts
+from jts.data.parsing.cells import coded, texts
+from jts.data.parsing.keys import alike
 from jts.data.parsing.table import Table
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
@@ -198,12 +199,16 @@ def _read(table: Table) -> pd.DataFrame:
         next((lowered[n] for n in names if n in lowered), None)
         for names in (NAME_COLUMNS, DATE_COLUMNS)
     )
-    if date is None or table.frame.empty:
+    cells = table.frame.apply(lambda column: texts(column).str.strip())
+    if date is None or table.frame.empty or (cells[date] == "").all():
         raise InputError(
             "A table of holidays has the columns holiday and date, and a row for each day."
         )
-    cells = table.frame.apply(lambda column: texts(column).str.strip())
-    filled = (cells != "").any(axis=1) & ~cells.iloc[:, 0].str.startswith("#")
+    # Below the last date, a row of one cell is a footer.
+    is_below = np.arange(len(cells)) > np.flatnonzero(cells[date] != "")[-1]
+    filled = ((cells != "").sum(axis=1) > is_below) & ~cells.iloc[:, 0].str.startswith("#")
+    if len(footer := np.flatnonzero(is_below & ~filled)):
+        log.info("Left out %s of the holidays: no date.", table.rows(footer))
     table, cells = table.with_frame(table.frame[filled]), cells[filled]
     # They must be dates, so five digits can only be a spreadsheet's count of days.
     unit = "excel" if cells[date].str.fullmatch(r"\d{5}").all() else table.earlier.get("time_unit")
@@ -222,5 +227,8 @@ def _read(table: Table) -> pd.DataFrame:
             f"{np.datetime64(int(stray), 'D')} ({table.rows(days == stray)}) lies far from the"
             " other holidays. Correct it, or remove the row."
         )
-    names = ANY if name is None else cells[name].mask(cells[name] == "", ANY).to_numpy(object)
+    names: Any = ANY
+    if name is not None:
+        codes, spellings = coded(cells[name].mask(cells[name] == "", ANY), alike)
+        names = spellings.to_numpy(object)[codes]
     return pd.DataFrame({"holiday": names, "date": days.astype("datetime64[D]")})

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jts.data import alignment, cycles, doubts, grid, stepping
-from jts.data.calendar import DAY, Calendar, Step
+from jts.data.calendar import DAY, HOUR, Calendar, Step
 from jts.data.labels import Key, Labels
 from jts.data.layout import Flat, Rows
 from jts.errors import InputError
@@ -79,36 +79,32 @@ def _totals(
     state = State(*earlier) if earlier else None
     bins, step, edges = _bins(ticks, calendar, step, state)
     first, last = edges.searchsorted(ticks[[0, -1]], "right") - 1
-    if how in ADDING:
-        lead, trail = (state.lead, state.trail) if state else _margins(flat.ticks, ticks, edges)
-        head = ticks[0] - edges[first] > lead
-        if state and (ticks[0] > state.last or (head and edges[first] == state.origin)):
-            flat, labels = _continued(flat, labels, state)
-            head, first = False, edges.searchsorted(state.origin)
-        end = int(flat.ticks.max(initial=ticks[-1]))
-        partial = [first] * bool(head) + [last] * bool(edges[last + 1] - end > trail)
+    lead, trail = (state.lead, state.trail) if state else _margins(flat.ticks, ticks, edges)
+    adding, end = how in ADDING, int(ticks[-1])
+    cut_short = adding and ticks[0] - edges[first] > lead
+    goes_on = state and (ticks[0] > state.last or (cut_short and edges[first] == state.origin))
+    if adding and state and goes_on:
+        (flat, labels), cut_short, end = (
+            _continued(flat, labels, state),
+            False,
+            max(end, state.last),
+        )
+    unfinished = adding and edges[last + 1] - end > trail
+    partial = sorted({*[first] * bool(cut_short), *[last] * bool(unfinished)})
     periods = edges.searchsorted(flat.ticks, "right") - 1
     result = combined(flat._replace(ticks=periods), how)
-    if how in ADDING:
-        if state is None or end >= state.last:
-            final = result.where(result.ticks == last)
-            keys = (labels.keys[row] for row in final.series)
-            kept = tuple(zip(keys, np.nan_to_num(final.values).tolist(), strict=True))
-            steps = (dataclasses.astuple(each) for each in (bins.even_step, step))
-            own = (*steps, int(edges[last]), end, int(lead), int(trail), kept)
-            labels = labels.remembering(log=own)
-        for period in sorted(set(partial)):
-            log.info(
-                "Left out the partial period from %s, with %s.",
-                bins.text(edges[period]),
-                counted(np.count_nonzero(periods == period), "row"),
-            )
-        result, last = result.where(~np.isin(result.ticks, partial)), last - (last in partial)
-        if not len(result.ticks) and state is None:
-            raise InputError(f"The rows cover no whole period of {step}. Choose a shorter --step.")
-    elif state is None:
+    if state is None or end >= state.last:
+        final = result.where(result.ticks == last)
+        keys = (labels.keys[row] for row in final.series)
+        kept = tuple(zip(keys, np.nan_to_num(final.values).tolist(), strict=True))
         steps = (dataclasses.astuple(each) for each in (bins.even_step, step))
-        labels = labels.remembering(log=(*steps, int(edges[last]), int(ticks[-1]), 0, 0, ()))
+        labels = labels.remembering(log=(*steps, int(edges[last]), end, lead, trail, kept))
+    for period in partial:
+        rows = counted(np.count_nonzero(periods == period), "row")
+        log.info("Left out the partial period from %s, with %s.", bins.text(edges[period]), rows)
+    result, last = result.where(~np.isin(result.ticks, partial)), last - (last in partial)
+    if not len(result.ticks) and state is None:
+        raise InputError(f"The rows cover no whole period of {step}. Choose a shorter --step.")
     if zeros and len(result.ticks) and result.ticks.max() < last:
         result = Flat(*map(np.append, result, (result.series[-1], last, 0.0)))
     dates, dated = alignment.dated_as(step, bins, edges)
@@ -146,6 +142,8 @@ def _bins(
         bins, step = dataclasses.replace(calendar, step=Step(*state.bins)), Step(*state.given)
         last = max(ticks[-1], state.origin)
         return bins, step, alignment.bin_edges(bins, ticks[0], last, state.origin, 1)
+    if calendar.zone and step.unit == "elapsed" and step.count > HOUR:
+        step = Step("clock", step.count)  # so that they begin at the same hours all year
     bins, origin = alignment.binning(calendar, step, None), None
     if calendar.dated and step.ticks < DAY:
         origin = int(calendar.from_wall(calendar.wall(ticks[:1]) // DAY * DAY)[0])
@@ -160,7 +158,9 @@ def _margins(rows: np.ndarray, ticks: np.ndarray, edges: np.ndarray) -> tuple[in
     own, periods = (edges.searchsorted(times, "right") - 1 for times in (rows, ticks))
     turns = np.flatnonzero(np.diff(periods))
     if not len(turns):
-        return int(edges[-1] - edges[0]), int(edges[-1] - edges[0])
+        # With no other period to compare, a margin may be about as long as a gap.
+        margin = int(2 * np.diff(ticks).max() if len(ticks) > 1 else np.ptp(edges))
+        return margin, margin
 
     def limit(of_rows: np.ndarray, of_times: np.ndarray, usual: np.ndarray) -> int:
         """From the distances of rows, of times, and of each period's nearest, to that edge."""

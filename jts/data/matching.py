@@ -18,6 +18,7 @@ def matched(known: Labels, new: Labels, flat: Flat, end: int, choice: str | None
     """`new`, spelled as the `known` keys are. `flat` has its entries, and the known end at `end`.
 
     A key that may be a known one or a new one is refused, unless `choice` is "match" or "add".
+    With "refuse", the message does not offer those.
     """
     new = dataclasses.replace(new, types=known.types)
     places = [known.columns.index(name) for name in new.columns]
@@ -38,12 +39,12 @@ def matched(known: Labels, new: Labels, flat: Flat, end: int, choice: str | None
             ]
         guesses = tuple(zip(*guessed, strict=True))
         if doubtful := _not_told_apart(keys, guesses, flat):
-            if choice is None:
+            if choice != "match":
+                offer = ", or pass --new-keys match if they are one series, or add if not"
                 ours, theirs = (dataclasses.replace(new, keys=each) for each in (keys, guesses))
                 raise InputError(
                     f"{ours.describe(doubtful[0])} is new, but may mean"
-                    f" {theirs.describe(doubtful[0])}. Correct it, or pass --new-keys match if"
-                    " they are one series, or --new-keys add if not."
+                    f" {theirs.describe(doubtful[0])}. Correct it{offer * (choice is None)}."
                 )
             changed = set(doubtful)
             keys = tuple((guesses if row in changed else keys)[row] for row in range(len(keys)))

@@ -171,12 +171,11 @@ def _read_like(
         # One column is all that is left of a wide table.
         named = tuple((own.value, *key) for key in own.keys)
         own = dataclasses.replace(own, columns=(labels.columns[0], *own.columns), keys=named)
-    new = TimeSeries.of(rows, own, calendar)
     if value is None:
-        return _matched(series, new, options)
+        return _matched(series, TimeSeries.of(rows, own, calendar), options)
     # A regressor is no table of its own, and has nothing to remember.
-    own = dataclasses.replace(_matched_keys(series, own, rows, options).checked(), reading=())
-    return TimeSeries.of(rows, own, calendar)
+    own = _matched_keys(series, own, rows, options.get("new_keys") or "refuse")
+    return TimeSeries.of(rows, dataclasses.replace(own.checked(), reading=()), calendar)
 
 
 def _checked(old: TimeSeries, new: TimeSeries, options: Options) -> TimeSeries:
@@ -196,15 +195,15 @@ def _checked(old: TimeSeries, new: TimeSeries, options: Options) -> TimeSeries:
 
 
 def _matched(old: TimeSeries, new: TimeSeries, options: Any) -> TimeSeries:
-    labels = _matched_keys(old, _in_order(old, new), new.rows, options)
+    labels = _matched_keys(old, _in_order(old, new), new.rows, options.get("new_keys"))
     return dataclasses.replace(new, labels=labels)
 
 
-def _matched_keys(old: TimeSeries, labels: Labels, rows: Rows, options: Any) -> Labels:
+def _matched_keys(old: TimeSeries, labels: Labels, rows: Rows, choice: str | None) -> Labels:
     if old.is_empty or not rows.lengths.any():
         return labels
     end = old.calendar.tick(old.span[1])
-    return matching.matched(old.labels, labels, rows.flat(), end, options.get("new_keys"))
+    return matching.matched(old.labels, labels, rows.flat(), end, choice)
 
 
 def _open_rows(old: TimeSeries, flat: Flat, any_value: bool, name: Namer) -> tuple[Flat, Namer]:

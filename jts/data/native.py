@@ -50,10 +50,12 @@ def plain(frame: pd.DataFrame) -> pd.DataFrame:
     for place in np.flatnonzero(nested).tolist():
         cells = frame.iloc[:, place]
         first = cells.iloc[:1] if cells.iloc[:1].notna().all() else cells.dropna().iloc[:1]
-        nested[place] = any(map(pd.api.types.is_list_like, first))
+        nested[place] = any(map(_is_compound, first))
     if not nested.any():
         return frame
-    log.info("Left out %s, whose cells hold several values.", listing(frame.columns[nested]))
+    log.info(
+        "Left out %s, whose cells hold neither numbers nor text.", listing(frame.columns[nested])
+    )
     return frame.loc[:, ~nested]
 
 
@@ -111,6 +113,12 @@ def typed(texts: list[str | None], kind: str | None) -> pd.Series:
                     else cast.to_pandas()
                 )
     return pd.Series(texts, dtype=USUAL_TEXT)
+
+
+def _is_compound(cell: Any) -> bool:
+    if isinstance(cell, bytes):  # text in older Parquet files, or else a shape or a picture
+        return cell.decode(errors="ignore").encode() != cell
+    return pd.api.types.is_list_like(cell)
 
 
 def _nullable(kind: pyarrow.DataType) -> Any:

@@ -39,7 +39,7 @@ class Hierarchy:
     levels: Int[np.ndarray, " uppers"]  # from 0 at the top; nodes of one level share no leaf
     named: pd.DataFrame | None = None  # the keys of all nodes, if they have any
     nesting: str | None = None  # the formula that it was made from
-    types: tuple[tuple[str, str], ...] = ()  # of the keys, as in `Labels`
+    types: tuple[tuple[str, str], ...] = ()  # of the keys of the series that it was made from
 
     @staticmethod
     def from_keys(keys: Any, nesting: str) -> "Hierarchy":
@@ -47,7 +47,11 @@ class Hierarchy:
 
         In the formula, `/` nests and `*` crosses: `state/region * purpose`.
         """
-        labels = keys.labels if isinstance(keys, TimeSeries) else _labels(Table.of(keys).frame)
+        labels = (
+            keys.labels
+            if isinstance(keys, TimeSeries)
+            else Labels().with_keys(Table.of(keys).frame)
+        )
         frame = labels.texts()
         if frame.empty:
             raise InputError("A hierarchy needs series with key columns. See --keys.")
@@ -67,7 +71,7 @@ class Hierarchy:
     @staticmethod
     def from_nodes(keys: pd.DataFrame) -> tuple["Hierarchy", np.ndarray]:
         """From the keys of all nodes, null where they are summed over; and each node's row."""
-        keys = (labels := _labels(keys)).texts()
+        keys = Labels().with_keys(keys).texts()
         codes = {name: pd.factorize(keys[name])[0] for name in keys.columns}
         present = keys.notna().to_numpy()
         leaves = np.flatnonzero(present.all(axis=1))
@@ -87,8 +91,7 @@ class Hierarchy:
             if len(bare := np.setdiff1d(np.arange(len(rows)), found[-1])):
                 raise InputError(f"There is no leaf under {_described(keys, rows[bare[0]])}.")
         order = np.concatenate([*members, leaves])
-        nodes = _of_groups(found, keys.iloc[order].reset_index(drop=True))
-        return dataclasses.replace(nodes, types=labels.types), order
+        return _of_groups(found, keys.iloc[order].reset_index(drop=True)), order
 
     @staticmethod
     def from_matrix(matrix: Any, names: Iterable[object] | None = None) -> "Hierarchy":
@@ -205,10 +208,6 @@ class Hierarchy:
     def __repr__(self) -> str:
         nodes, leaves = self.shape
         return f"Hierarchy({nodes:,} nodes, {leaves:,} leaves)"
-
-
-def _labels(keys: pd.DataFrame) -> Labels:
-    return Labels().with_keys(keys).like(keys, "pandas", nodes=True)
 
 
 def _of_groups(levels: Sequence[np.ndarray], named: pd.DataFrame) -> Hierarchy:

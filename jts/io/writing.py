@@ -25,6 +25,7 @@ from jts.reporting import listing, track
 TABLE_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 FIT_FORMATS = (".jts",)
+PART_ROWS = 2**16
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_LETTERS, EXCEL_DIGITS = 2**20 - 1, 2**14, 2**15 - 1, 15
 # Excel has no dates before 1900, and takes that for a leap year.
 EXCEL_FIRST_DAY = (1900, 3)
@@ -59,14 +60,20 @@ def write_text(frame: pd.DataFrame, target: Path | IO[str], separator: str = ","
             frame.isetitem(place, texts[-1])
     # Python quotes only for its own separator and line ending. Other programs split at these too.
     splits = any(column.str.contains("[\r\t;|]").any() for column in texts)
-    frame.to_csv(
-        target,
-        sep=separator,
-        index=False,
-        header=names.tolist(),
-        lineterminator="\n",
-        quoting=csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL,
-    )
+    quoting = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
+    for place, kind in enumerate(frame.dtypes):
+        if kind.kind == "M":  # or each part would choose for itself whether to show the hours
+            frame.isetitem(place, frame.iloc[:, place].astype(TEXT))
+    for start in track(range(0, max(len(frame), 1), PART_ROWS), "Writing"):
+        frame.iloc[start : start + PART_ROWS].to_csv(
+            target,
+            sep=separator,
+            index=False,
+            header=not start and names.tolist(),
+            mode="a" if start else "w",
+            lineterminator="\n",
+            quoting=quoting,
+        )
 
 
 def require_destination(path: Path, formats: Collection[str]) -> None:

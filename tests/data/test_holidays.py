@@ -78,6 +78,11 @@ def test_holidays_that_end_before_the_horizon_are_refused_if_one_is_due():
         check("DE", "2100-12-01", "2101-01-31")
 
 
+def test_a_name_in_another_case_is_the_same_holiday_and_a_footer_is_none():
+    table = {"holiday": ["Sale", "sale", "Source: us"], "date": ["2023-05-01", "2024-05-01", None]}
+    assert Holidays(table).source.holiday.tolist() == ["Sale", "Sale"]
+
+
 def test_a_table_of_holidays_is_read_as_the_history_was():
     series = TimeSeries.from_frame({"day": ["13/01/2024", "14/01/2024"], "y": [1.0, 2.0]})
     table = {"holiday": ["a", "b"], "date": ["01/05/2024", "03/10/2024"]}

@@ -97,9 +97,15 @@ def test_a_frame_of_another_library_gives_one_back(kind):
     assert pl.DataFrame(series.to_frame(wide=True))["day"].to_list() == days
 
 
+def test_arrows_times_keep_a_fixed_offset():
+    times = pd.date_range("2024-01-01T00:00+05:30", periods=3, freq="h")
+    series = TimeSeries.from_frame(pa.table({"t": times, "y": [1.0, 2.0, 3.0]}))
+    assert series.timezone == "UTC+05:30" and series.times.tolist() == times.tolist()
+
+
 def test_arrow_types_in_pandas_and_a_column_of_lists_are_read(notes):
-    frame = panel(["a", "b"]).assign(tags=[["x", "y"]] * 8)
-    expected = TimeSeries.from_frame(frame.drop(columns="tags"))
+    frame = panel(["a", "b"]).assign(tags=[["x", "y"]] * 8, outline=b"\xff")
+    expected = TimeSeries.from_frame(panel(["a", "b"]))
     table = pa.Table.from_pandas(frame)
     dated = table.set_column(1, "month", table["month"].cast(pa.date32()))
     for each in (frame, table, *(t.to_pandas(types_mapper=pd.ArrowDtype) for t in (table, dated))):

@@ -50,6 +50,17 @@ def test_partial_periods_are_left_out_and_reported(dates_only, notes):
     assert "partial period from 2024-01-01" in notes() and "from 2024-03-04" in notes()
 
 
+def test_a_log_within_one_period_is_refused():
+    with pytest.raises(jts.InputError, match="no whole period of 1 quarter"):
+        TimeSeries.from_frame(transactions(), step="quarter", duplicates="sum")
+
+
+def test_periods_of_some_hours_follow_the_clock():
+    times = pd.date_range("2024-10-20", "2024-11-03", freq="10min", tz="Europe/Berlin")[:-1]
+    counts = TimeSeries.from_frame({"at": times}, step="6h", duplicates="count")
+    assert set(counts.times.hour) == {0, 6, 12, 18} and counts.values.sum() == len(times)
+
+
 def test_a_day_that_begins_at_opening_time_is_whole():
     log = transactions(stop="2024-02-01 12:30")
     log = log[log["at"].dt.hour.between(9, 17)]

@@ -195,7 +195,9 @@ def test_a_month_by_three_commands(run, sales, tmp_path):
     jts.write(table[table["month"] == "2022-05-01"], new)
     jts.write(table[table["month"] > "2022-04"].drop(columns="units"), tmp_path / "future.csv")
     job = "--horizon", 1, "--future", tmp_path / "future.csv"
-    assert run("forecast", old, "--regressors", "price", *job, "--save", fit).returncode == 0
+    done = run("forecast", old, "--regressors", "price", *job, "--save", fit)
+    notes = done.stderr.splitlines()
+    assert (done.returncode, len(set(notes)), done.stderr.count(". Time: ")) == (0, len(notes), 1)
     assert run("update", fit, new, *job, "--out", out).returncode == 0
     expected = jts.forecast(
         jts.update(jts.load(fit), table[table["month"] == "2022-05-01"]), 1, future=table

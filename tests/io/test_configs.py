@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import jts
-from jts.io import commands, configs, jobs
+from jts.io import caching, configs, jobs
 
 ROOT = Path(__file__).parents[2]
 FORECAST = 'job = "forecast"\ndata = "sales.csv"\nhorizon = 3\n'
@@ -15,7 +15,7 @@ FORECAST = 'job = "forecast"\ndata = "sales.csv"\nhorizon = 3\n'
 
 @pytest.fixture
 def config(tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "cache_compilation", lambda: None)
+    monkeypatch.setattr(caching, "cache_compilation", lambda: None)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     values = np.random.default_rng(0).normal(100, 5, (2, 30))
     jts.write(

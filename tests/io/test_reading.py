@@ -290,6 +290,7 @@ def test_a_workbook_with_a_title_dates_and_sheets(tmp_path):
             "status covers its own",
         ),
         ("d,y\n2024-01,1.2k\n2024-02,3k\n", "y has '1.2k'"),
+        (CLEAN.replace("-7", "7 bn"), "'7 bn' in units"),
         ("month,units\n", "no rows"),
         ("", "time column"),
         (bytes(range(256)), "data.csv"),

@@ -60,6 +60,13 @@ def test_any_series_that_are_written_read_back_the_same(seed, suffix, tmp_path):
     assert back.equals(series) and back.step == series.step
 
 
+def test_a_long_table_is_written_in_parts_that_look_alike(tmp_path, monkeypatch):
+    frame = pd.DataFrame({"t": pd.date_range("2024", periods=3, freq="12h"), "y": [1.5, None, 2]})
+    monkeypatch.setattr(writing, "PART_ROWS", 2)
+    jts.write(frame, path := tmp_path / "out.csv")
+    assert path.read_text() == frame.to_csv(index=False, lineterminator="\n")
+
+
 def test_a_carriage_return_splits_no_row(tmp_path):
     frame = pd.DataFrame({"key": ["a\r=1+1", "b;=2"], "y": [1.5, 2.5]})
     jts.write(frame, path := tmp_path / "out.csv")

@@ -9,8 +9,8 @@ from jts.errors import InputError
 from jts.reporting import counted, log
 
 MISSING = r"(?i:|n[./]?a\.?|nan|<na>|null|none|missing|x|\?|:|\.+|\*+|[-–—…]+|#[a-z/0]+[!?]?)"
-# A note on a value, such as Eurostat's p for provisional.
-FLAG = r"([\d:])(?: +[bcdefnprsuz]{1,3}| *\([A-Za-z]{1,3}\)| *\*+)\s*$"
+# A note on a value, such as Eurostat's p for provisional. Not bn or cr, which change it.
+FLAG = r"([\d:])(?: +(?:[bdepsu]{1,3}|[cfnrz])| *\([A-Za-z]{1,3}\)| *\*+)\s*$"
 # Spaces and apostrophes between thousands, currency signs and the percent sign.
 DECORATION = "[$€£¥₹%\\s\u00a0\u202f\u2009'’]"
 MARKS = {".": "point", ",": "comma"}

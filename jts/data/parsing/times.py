@@ -2,6 +2,7 @@
 
 import re
 import zoneinfo
+from datetime import timezone
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +76,8 @@ def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:
     if dates.tz is not None:
         # dateutil's zones are named by their file.
         named = re.search(r"zoneinfo[^/]*/(.+)'", str(dates.tz))
-        zone = require_zone(named[1] if named else str(dates.tz))
+        fixed = "FixedOffset" in str(dates.tz) and dates.tz.utcoffset(None)  # pytz's, in pandas 2
+        zone = require_zone(str(timezone(fixed) if fixed else named[1] if named else dates.tz))
     return (dates if dates.unit == "us" else dates.as_unit("us")).asi8, Calendar(True, zone)
 
 
