@@ -12,7 +12,7 @@ NOT_XML, CODE = r"[\x00-\x08\x0b-\x1f\ufffe\uffff]", r"_x(00[01][0-9A-F]|005F|FF
 
 
 def escaped(texts: pd.Series) -> pd.Series:
-    risky = texts.str.match(FORMULA) & ~texts.str.fullmatch(NUMBER)
+    risky = texts.str.match(FORMULA, na=False) & ~texts.str.fullmatch(NUMBER, na=False)
     return texts.mask(risky, "'" + texts) if risky.any() else texts
 
 

@@ -59,7 +59,7 @@ def write_text(frame: pd.DataFrame, target: Path | IO[str], separator: str = ","
             texts.append(escaped(frame.iloc[:, place].astype(TEXT)))
             frame.isetitem(place, texts[-1])
     # Python quotes only for its own separator and line ending. Other programs split at these too.
-    splits = any(column.str.contains("[\r\t;|]").any() for column in texts)
+    splits = any(column.str.contains("[\r\t;|]", na=False).any() for column in texts)
     quoting = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
     for place, kind in enumerate(frame.dtypes):
         if kind.kind == "M":  # or each part would choose for itself whether to show the hours

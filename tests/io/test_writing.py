@@ -67,6 +67,14 @@ def test_a_long_table_is_written_in_parts_that_look_alike(tmp_path, monkeypatch)
     assert path.read_text() == frame.to_csv(index=False, lineterminator="\n")
 
 
+@pytest.mark.parametrize("suffix", writing.TABLE_FORMATS)
+def test_a_hierarchys_nodes_read_back_the_same(suffix, tmp_path):
+    leaves = jts.TimeSeries.from_array([[1.5, 2], [3, 4]], names=["=a", "b"])
+    nodes = jts.Hierarchy.from_keys(leaves, "series").aggregate(leaves)
+    jts.write(nodes, path := tmp_path / f"nodes{suffix}")
+    assert jts.read(path, total="").equals(nodes)
+
+
 def test_a_carriage_return_splits_no_row(tmp_path):
     frame = pd.DataFrame({"key": ["a\r=1+1", "b;=2"], "y": [1.5, 2.5]})
     jts.write(frame, path := tmp_path / "out.csv")
