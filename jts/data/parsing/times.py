@@ -65,7 +65,7 @@ def parse(
         return Times.of(codes, *from_dates(distinct))
     if pd.api.types.is_numeric_dtype(distinct):
         return Times.of(codes, *_from_numbers(pd.Series(distinct), unit, counted))
-    texts = pd.Series(distinct).astype(TEXT).str.strip()
+    texts = pd.Series(distinct, dtype=distinct.dtype).astype(TEXT).str.strip()
     return Times.of(codes, *_from_text(texts, unit, order, counted, usual))
 
 
