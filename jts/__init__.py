@@ -3,6 +3,8 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from jts.errors import InputError
+
 if TYPE_CHECKING:
     from jts import blocks, conjugate, kalman, likelihoods, nested, running, sequential, synthetic
     from jts.api.backtest import Backtest, backtest
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from jts.data.calendar import Step
     from jts.data.holidays import Holidays
     from jts.data.timeseries import TimeSeries
-    from jts.errors import InputError
     from jts.hierarchy.nodes import Hierarchy
     from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
     from jts.io.plots import plot
@@ -42,7 +43,6 @@ _HOMES = {
     "Forecast": "jts.api.forecast:Forecast",
     "Hierarchy": "jts.hierarchy.nodes:Hierarchy",
     "Holidays": "jts.data.holidays:Holidays",
-    "InputError": "jts.errors:InputError",
     "Metropolis": "jts.inference.settings:Metropolis",
     "NUTS": "jts.inference.settings:NUTS",
     "Reconciled": "jts.api.reconcile:Reconciled",

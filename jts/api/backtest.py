@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import PRNGKeyArray
 
 from jts.api import display
-from jts.api.fit import Fit, cooked, fit, regular
+from jts.api.fit import Fit, fit, fit_with, series_of
 from jts.api.forecast import draws_for, lookup_of, planned
 from jts.api.sums import Paths
 from jts.blocks.base import Block
@@ -65,7 +65,7 @@ class Backtest:
 
 
 def backtest(
-    series: TimeSeries,
+    series: TimeSeries | Any,
     horizon: int,
     folds: int = 4,
     *,
@@ -87,7 +87,10 @@ def backtest(
     require_count("spacing", spacing := horizon if spacing is None else spacing, most=10**8)
     if options.get("hosts"):
         raise InputError("A backtest runs on one host.")
-    truth = series = regular(series)
+    series, options["regressors"] = series_of(
+        series, options.get("regressors"), options.get("hierarchy")
+    )
+    truth = series
     rows, ticks = series.rows, alignment.union(series.rows)
     backs = horizon + spacing * np.arange(folds)[::-1]
     if (length := rows.lengths.max() if own_ends else len(ticks)) - backs[0] < 2:
@@ -120,10 +123,11 @@ def backtest(
     parts = []
     for back in track(backs.tolist(), "Backtesting"):
         stops = np.maximum(rows.lengths - back, 0) if own_ends else rows.before(ticks[-back])
-        past = TimeSeries.of(rows.cut(0 * stops, stops), series.labels, series.calendar)
-        if latest and latest.recipe:
+        calendar = latest.series.calendar if latest else series.calendar
+        past = TimeSeries.of(rows.cut(0 * stops, stops), series.labels, calendar)
+        if latest:
             with devices.using(*latest.runtime):
-                latest = cooked(dataclasses.replace(latest.recipe, series=past), latest)
+                latest = fit_with(past, latest.options, latest)
         else:
             latest = fit(past, model, key=key, **options)
         count = draws or min(DRAWS, draws_for(horizon, None, latest.hierarchy))
@@ -162,7 +166,7 @@ def _scored(
     luck = np.random.default_rng(0)
 
     def summarise(block: Paths) -> np.ndarray:
-        (drawn := block.draws).sort(axis=2)
+        drawn = np.sort(block.draws, axis=2)
         y = actual[block.rows, block.steps, None]
         below, equal = (np.count_nonzero(side, axis=2) for side in (drawn < y, drawn == y))
         pit = (below + luck.random(below.shape) * (equal + 1)) / (count + 1)

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jts.api.engines.base import Request
+from jts.api import results
 from jts.api.fit import Fit
+from jts.api.results import Request
 from jts.api.status import INFERRED, Status
 from jts.api.sums import Paths
 from jts.hierarchy import methods
@@ -61,7 +62,7 @@ def _leaves(
 ) -> Iterator[Float[np.ndarray, "leaves count"]]:
     (size, width), horizon, count = hierarchy.shape, request.horizon, request.draws
     constants = np.nan_to_num(fit.constants)
-    if fit.engine is None:
+    if not fit.parts:
         yield from itertools.repeat(np.repeat(constants[-width:, None], count, axis=1), horizon)
         return
     # Each forecast counts once, so an upper node that repeats another takes no part.
@@ -92,9 +93,9 @@ def _rules(fit: Fit, hierarchy: Hierarchy, nodes: np.ndarray) -> _Rules:
     leaves = nodes[-hierarchy.shape[1] :, None]
     moving = np.isin(fit.status[leaves], INFERRED)
     correlation = Covariance.independent(np.ones(len(nodes)))
-    if fit.reconcile == "shrinkage" and fit.engine and fit.engine.loadings.size:
-        innovations = np.full((len(fit.status), fit.engine.loadings.shape[1]), np.nan)
-        innovations[fit.engine.rows] = np.where(fit.engine.loadings, fit.engine.loadings, np.nan)
+    if fit.reconcile == "shrinkage" and (loadings := fit.parts[0].loadings) is not None:
+        innovations = np.full((len(fit.status), loadings.shape[1]), np.nan)
+        innovations[fit.parts[0].rows] = np.where(loadings, loadings, np.nan)
         correlation = shrunk_correlation(innovations[nodes][:, ~np.isnan(innovations).all(axis=0)])
     return _Rules(
         hierarchy.structure,
@@ -109,17 +110,13 @@ def _rules(fit: Fit, hierarchy: Hierarchy, nodes: np.ndarray) -> _Rules:
 def _base(
     fit: Fit, request: Request, rows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Float[np.ndarray, "rows count"]]]:
-    """For each step, the means of `rows`, their spreads, and their standardised draws.
-
-    They are not clipped at zero, which would raise the mean of every small leaf.
-    """
-    assert fit.engine
+    """For each step, the means of `rows`, their spreads, and their standardised draws."""
     size, horizon, count, batches = len(fit.status), request.horizon, request.draws, []
     means = np.repeat(np.nan_to_num(fit.constants)[:, None], horizon, axis=1)
     scales = np.zeros_like(means)
     wanted = np.isin(fit.status, INFERRED)
     with tempfile.SpooledTemporaryFile(SPOOLED_BYTES) as spool:
-        for batch, drawn in fit.engine.sample(request, wanted):
+        for batch, drawn in results.sample(fit.parts, request, wanted):
             means[batch], scales[batch], noise = _standardised(drawn)
             batches.append((batch, spool.tell()))
             spool.write(noise.data)

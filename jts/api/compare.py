@@ -1,35 +1,38 @@
 """`compare`: the evidence for each of several models, and their average."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
 
-from jts.api import display, status
-from jts.api.engines.mixed import Mixed
-from jts.api.engines.placement import Placement
-from jts.api.fit import Fit, regular
-from jts.api.fitting import How
+from jts.api import display, fitting, status
+from jts.api.fit import Fit, series_of
+from jts.api.inputs import Inputs
+from jts.api.options import Options, Setup, with_inputs
 from jts.api.status import Status
 from jts.api.tables import with_keys
 from jts.blocks.base import Block
 from jts.blocks.language import parse
 from jts.blocks.observations import Observation
+from jts.data.panel import Panel
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
-from jts.inference import pooling, sampling
-from jts.inference.space import Space
+from jts.inference import filtering, methods, sampling
 from jts.inference.density import Data, Density
-from jts.inference.panel import Panel
-from jts.inference.samplers.importance import Effort
+from jts.inference.importance import Effort, normalised
+from jts.inference.space import Space
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, key_or_default
 from jts.reporting import listing, log, track
 
 # Candidates are refined until they are worth this many, which gives an error of about 0.05.
-EFFORT = Effort(400)
+EFFORT = Effort(2, 80, 128, 400)
 DOUBTFUL_ERROR = 0.5
 # For comparison, a level left open is uniform over this many times the series' range.
 LEVEL_RANGES = 3
@@ -46,11 +49,12 @@ class Comparison:
     log_evidence: Float[np.ndarray, "series models"]
     errors: Float[np.ndarray, "series models"]  # one standard error of the log evidence
     log_priors: Float[np.ndarray, " models"]
+    inputs: Inputs
 
     @property
     def probabilities(self) -> Float[np.ndarray, "series models"]:
         logs = self.log_evidence + self.log_priors
-        return pooling.normalised(np.where(np.isnan(logs), -np.inf, logs))
+        return normalised(np.where(np.isnan(logs), -np.inf, logs))
 
     @property
     def best(self) -> list[Block | None]:
@@ -59,6 +63,9 @@ class Comparison:
 
     def to_frame(self, top: int | None = None) -> pd.DataFrame:
         """The keys, `model` as text, its evidence and its probability: the `top` of each series."""
+        return self.series.labels.native(self._frame(top))
+
+    def _frame(self, top: int | None) -> pd.DataFrame:
         require_count("top", 1 if top is None else top, most=10**6)
         rows, columns = np.nonzero(~np.isnan(self.log_evidence))
         table = pd.DataFrame({
@@ -71,40 +78,46 @@ class Comparison:
         order = order[np.arange(len(rows)) - rows.searchsorted(rows) < (top or len(self.models))]
         return with_keys(self.series.labels, rows[order], table.iloc[order])
 
-    def average(self, allow_negative: bool = False, key: PRNGKeyArray | None = None) -> Fit:
+    def average(self, allow_negative: bool | None = None, key: PRNGKeyArray | None = None) -> Fit:
         """A fit whose forecasts draw on each model as its probability says."""
-        chances = self.probabilities
-        shares = pooling.shares(
-            chances * (chances >= np.minimum(NEGLIGIBLE, chances.max(axis=1))[:, None])
-        )
-        used = np.flatnonzero(shares.any(axis=0))
-        hows = [How.of(self.models[number], None, allow_negative, key) for number in used]
-        engines = [
-            how.fit(self.series, np.where(shares[:, number] > 0, 0, -1)).engine
-            for how, number in zip(hows, used, strict=True)
-        ]
-        mixed = Mixed(tuple(filter(None, engines)), shares[:, used])
-        leader = hows[shares[:, used].sum(axis=0).argmax()]
-        states = status.assess(values := self.series.rows.values)
+        chances, series = self.probabilities, self.series
+        with np.errstate(divide="ignore"):
+            shares = normalised(
+                np.log(chances * (chances >= np.minimum(NEGLIGIBLE, chances.max(axis=1))[:, None]))
+            )
+        options = Options(key_or_default(key), allow_negative=allow_negative, inputs=self.inputs)
+        lookup, setups, parts = self.inputs.lookup(series.labels, series.calendar, None), {}, []
+        for number in np.flatnonzero(shares.any(axis=0)):
+            model = self.models[number]
+            setups[number] = setup = Setup(
+                model, methods.chosen(None, Space.of(model)), allow_negative, options.key
+            )
+            found = fitting.fitted(setup, series, np.where(shares[:, number] > 0, 0, -1), lookup)
+            parts += [dataclasses.replace(p, shares=shares[p.rows, number]) for p in found.parts]
+        leader = setups[shares.sum(axis=0).argmax()]
+        states = status.assess(values := series.rows.values)
         still = np.fmin.reduce(values, axis=1) == np.fmax.reduce(values, axis=1)
         unweighed = np.isin(states, status.INFERRED) & ~shares.any(axis=1)
         states[unweighed], states[unweighed & still] = Status.UNSUITED, Status.CONSTANT
-        result = Fit(
-            self.series,
-            leader.model,
-            *leader.outcome(values, states, leader.are_whole(values), mixed),
-        )
-        status.report(result.series.labels, result.status)
-        return result
+        outcome = fitting.outcome(leader, series, states, tuple(parts))
+        status.report(series.labels, outcome.status)
+        return Fit(series, leader.model, leader.method, *outcome, options, None)
 
     def __repr__(self) -> str:
-        return display.text(f"Comparison of {len(self.models):,} models", self.to_frame(top=5))
+        return display.text(f"Comparison of {len(self.models):,} models", self._frame(5))
 
 
 def compare(
-    series: TimeSeries, models: Sequence[Block | str], *, key: PRNGKeyArray | None = None
+    series: TimeSeries | Any,
+    models: Sequence[Block | str],
+    *,
+    regressors: Any = None,
+    holidays: Any = None,
+    key: PRNGKeyArray | None = None,
 ) -> Comparison:
     """The evidence for each model, from all the values of each series. They start out equal.
+
+    `regressors` and `holidays` are as in `jts.fit`. If no model names one of them, all have it.
 
     >>> jumpy = TimeSeries.from_array([1.0, 1.2, 0.9, 1.1, 1.0, 4.1, 3.9, 4.0, 4.2, 3.8])
     >>> compare(jumpy, ["Intercept()", "Changepoint(Intercept(), Intercept())"]).best
@@ -112,16 +125,30 @@ def compare(
     """
     if not isinstance(models, list | tuple) or len(models) < 2:
         raise InputError("compare needs a list of two models or more.")
-    series, blocks = regular(series), tuple(map(parse, models))
+    (series, inputs), blocks = (
+        with_inputs_of(series, regressors, holidays),
+        tuple(map(parse, models)),
+    )
+    blocks = tuple(with_inputs(model, inputs, blocks) for model in blocks)
     if len({isinstance(model, Observation) for model in blocks}) > 1:
         raise InputError(
             "Some of these models give probabilities of counts, and others densities. Those cannot"
             " be weighed against each other: compare them by backtest."
         )
     floors = np.full(len(series.names), -np.inf)
-    found = [evidences(series, model, floors, EFFORT, key) for model in track(blocks, "Comparing")]
+    found = [
+        evidences(series, inputs, model, floors, EFFORT, key)
+        for model in track(blocks, "Comparing")
+    ]
     logs, errors = np.stack(found, axis=2)
-    return checked(Comparison(series, blocks, logs, errors, np.zeros(len(blocks))))
+    return checked(Comparison(series, blocks, logs, errors, np.zeros(len(blocks)), inputs))
+
+
+def with_inputs_of(series: Any, regressors: Any, holidays: Any) -> tuple[TimeSeries, Inputs]:
+    series, regressors = series_of(series, regressors)
+    inputs = Inputs.of(series, regressors, None, holidays)
+    lookup = inputs.lookup(series.labels, series.calendar, None)
+    return lookup.usable(series, np.ones(len(series.names), bool)), inputs
 
 
 def checked(result: Comparison) -> Comparison:
@@ -144,7 +171,12 @@ def checked(result: Comparison) -> Comparison:
 
 
 def evidences(
-    series: TimeSeries, model: Block, floors: np.ndarray, effort: Effort, key: PRNGKeyArray | None
+    series: TimeSeries,
+    inputs: Inputs,
+    model: Block,
+    floors: np.ndarray,
+    effort: Effort,
+    key: PRNGKeyArray | None,
 ) -> Float[np.ndarray, "2 series"]:
     """The log density of all the values, under proper priors, and its error.
 
@@ -153,8 +185,11 @@ def evidences(
     found = np.full((2, len(floors)), np.nan)
     key, values = key_or_default(key), series.rows.values
     with eagerly():
-        density = Density.of(model)
-        space = density.space
+        space = Space.of(model)
+        if space.bank_only:
+            raise InputError(
+                "Censored, Either, Counts and Volatility have only rough evidence. Use backtest."
+            )
         if space.shared:
             raise InputError("Models that share have no evidence series by series. Use backtest.")
         if len(space.transforms) > 1:
@@ -165,23 +200,31 @@ def evidences(
         found[:, wanted & ~suited] = [[-np.inf], [0]]
         if not suited.any():
             return found
-        place = Placement.of(series, np.flatnonzero(suited), space)
-        panel, keys = place.panel, place.keys(key)
-        data = Data.of(panel)
-        offsets = _offsets(space, panel, data)
-        for member, row in enumerate(track(place.rows.tolist(), "Weighing")):
+        setup, density = Setup(model, methods.named("bank"), None, key), Density.of(space)
+        features = fitting.features_of(
+            setup, series, suited, 0 * suited, inputs.lookup(series.labels, series.calendar, None)
+        )
+        table = fitting.with_lent(setup, features).history().singly(1.0)
+        measured = table.measured(functools.partial(filtering.measured, space))
+        data, offsets = table.map(_prepared, space, np.arange(len(table)), measured)
+        for member, row in enumerate(track(features.rows.tolist(), "Weighing")):
             own = effort._replace(floor=floors[row] - offsets[member])
-            found[:, row] = sampling.log_evidence(keys[member], density, take(data, member), own)
-    found[0, place.rows] += offsets
+            stream = jax.random.fold_in(key, features.hashes[member] % 2**32)
+            found[:, row] = sampling.log_evidence(
+                stream, density, jax.device_put(take(data, member)), own
+            )
+    found[0, features.rows] += offsets
     return found
 
 
-def _offsets(space: Space, panel: Panel, data: Data) -> np.ndarray:
-    """What turns a log evidence into the data's units, and makes its flat priors proper."""
-    offsets = panel.log_jacobian
+def _prepared(space: Space, _: Any, row: Panel, measured: tuple) -> tuple[Data, Any]:
+    """With what turns a log evidence into the data's units, and makes its flat priors proper."""
+    data, offset = (
+        Data.of(space, row, measured),
+        sampling.log_jacobian(space, row, measured, first=True),
+    )
     if space.open_level:
-        width = LEVEL_RANGES * (np.nanmax(data.y, axis=1) - np.nanmin(data.y, axis=1))
-        offsets += panel.log_slopes(panel.values[:, :1])[:, 0, 0] - np.log(width)
+        offset -= jnp.log(LEVEL_RANGES * (jnp.nanmax(data.y) - jnp.nanmin(data.y)))
     if space.scale_free:
-        offsets -= (data.borrowed == 0) * np.log(2 * np.log(data.high / data.low))
-    return offsets
+        offset -= (data.borrowed == 0) * jnp.log(2 * jnp.log(data.high / data.low))
+    return data, offset

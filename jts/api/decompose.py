@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
 
-from jts.api import posterior
 from jts.api.fit import Fit
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
 from jts.blocks.base import everything
 from jts.blocks.nonlinear import Changepoint
 from jts.data.labels import Key
+from jts.data.text import TEXT
 from jts.errors import InputError, require_count
+from jts.inference.space import Space
 from jts.kernels.batching import concatenate
 from jts.kernels.precision import eagerly, key_or_default
 
@@ -27,7 +28,8 @@ USUAL_DRAWN, MOST_DRAWN = 2**23, 2**25
 class Decomposition:
     """The named components of each series, which add up to its values.
 
-    Each is in the data's units: what its term adds to the terms before it. `noise` is the rest. A
+    Each is in the data's units: what its term adds to the terms before it. A regressor's is measured from
+    its baseline: zero for a flag, and otherwise its mean. `noise` is the rest. A
     parameter that moves, such as a volatility, follows under its own name, outside the sum.
     """
 
@@ -42,20 +44,25 @@ class Decomposition:
         levels, data = checked_levels(quantiles), self.fit.series
         names, blocks, (values, ticks, lengths) = [], [], data.rows
         with eagerly():
-            for row, first, parts, moving in self.fit.components(series, self.key, self.count):
-                own, steps = slice(first, lengths[row]), lengths[row] - first
-                signal = sum((part[:, :steps] for part in parts.values()), np.zeros((1, 1)))
-                for name, paths in (parts | {NOISE: values[row, own] - signal} | moving).items():
+            for row, parts, moving in self.fit.components(series, self.key, self.count):
+                own = slice(_first(self.fit, row), lengths[row])
+                parts, moving = (
+                    {n: part[:, own] for n, part in group.items()} for group in (parts, moving)
+                )
+                noise, steps = values[row, own] - sum(parts.values()), own.stop - own.start
+                for name, paths in (parts | {NOISE: noise} | moving).items():
                     # NumPy finds quantiles several times as fast among sorted draws.
-                    drawn = np.sort(paths[:, :steps].T, axis=1)
+                    drawn = np.sort(paths.T, axis=1)
                     table = np.vstack([drawn.mean(axis=1), np.quantile(drawn, levels, axis=1)])
                     blocks.append((np.full(steps, row), ticks[row, own], table.T))
                     names += [name] * steps
         rows, times, table = concatenate(blocks)
         order = np.argsort(rows, kind="stable")
         frame = pd.DataFrame(table[order], columns=["mean", *quantile_names(levels)])
-        frame.insert(0, "component", pd.array(names, "str")[order])
-        return timed(data.labels, rows[order], data.calendar.index(times[order]), frame)
+        frame.insert(0, "component", pd.array(names, TEXT)[order])
+        return data.labels.native(
+            timed(data.labels, rows[order], data.calendar.index(times[order]), frame)
+        )
 
     def __repr__(self) -> str:
         return f"Decomposition({len(self.fit.status):,} series, {self.count:,} draws)"
@@ -94,23 +101,31 @@ def changepoints(fit: Fit) -> pd.DataFrame:
         raise InputError("changepoints takes the fit of a model that has a Changepoint.")
     frames = []
     with eagerly():
-        for drawn in fit.drawn():
-            for name, draws in posterior.values(drawn).items():
+        for row, values in fit.drawn():
+            for name, draws in values.items():
                 if name.endswith(".at"):
                     shares = (
                         pd.Series(np.ceil(draws).ravel().astype(int))
                         .value_counts(True)
                         .sort_index()
                     )
-                    start = fit.series.rows.ticks[drawn.row, [drawn.first]]
+                    start = fit.series.rows.ticks[row, [_first(fit, row)]]
                     columns = {
                         "changepoint": name.removesuffix(".at"),
                         "probability": shares.to_numpy(),
                     }
                     ticks = fit.series.calendar.advance(start, shares.index.to_numpy())
-                    frames.append(pd.DataFrame(columns).assign(row=drawn.row, tick=ticks))
+                    frames.append(pd.DataFrame(columns).assign(row=row, tick=ticks))
     if not frames:
         raise InputError("The model gives its changepoints' times, so there are none to learn.")
     table = pd.concat(frames, ignore_index=True)
     rows, ticks = table.pop("row").to_numpy(), table.pop("tick").to_numpy()
-    return timed(fit.series.labels, rows, fit.series.calendar.index(ticks), table)
+    return fit.series.labels.native(
+        timed(fit.series.labels, rows, fit.series.calendar.index(ticks), table)
+    )
+
+
+def _first(fit: Fit, row: int) -> int:
+    """The step at which a series' model begins."""
+    shared = Space.of(fit.model).shared
+    return 0 if shared else int(np.argmax(~np.isnan(fit.series.rows.values[row])))

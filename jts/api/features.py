@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -14,10 +15,10 @@ from jts.data.calendar import DAY
 from jts.data.labels import Labels
 from jts.data.panel import Panel
 from jts.data.timeseries import TimeSeries
-from jts.errors import InputError
 from jts.inference import design
 from jts.inference.space import Space
 from jts.inference.tables import NARROWEST, Chunked
+from jts.kernels.batching import power_of_two, take
 
 
 def hashes(labels: Labels) -> Int[np.ndarray, " n"]:
@@ -35,8 +36,9 @@ class Features:
     rows: Int[np.ndarray, " n"]
     hashes: Int[np.ndarray, " n"]
     pools: Int[np.ndarray, " n"]
-    lent: Lent
-    lookup: Lookup | None
+    lent: Lent | Any
+    lookup: Lookup
+    hosts: bool = False  # as in `Chunked`
 
     @functools.cached_property
     def lengths(self) -> Int[np.ndarray, " n"]:
@@ -46,17 +48,32 @@ class Features:
         """From each series' step `starts` on."""
         return self._table(starts + 0 * self.lengths, self.lengths - starts, doing)
 
-    def future(self, horizon: int, draws: int) -> Chunked:
-        """A regressor that lacks a value keeps its last."""
-        table = self._table(self.lengths, np.full(len(self.rows), horizon), "Drawing paths")
-        return dataclasses.replace(table, weight=draws / 64, narrowest=0)
+    def future(self, horizon: int, draws: int, alone: bool) -> Chunked:
+        """`alone`, or after the history. A regressor that lacks a value keeps its last."""
+        starts = self.lengths * alone
+        return self._table(starts, self.lengths + horizon - starts, "Drawing paths").singly(
+            draws / 64
+        )
+
+    def take(self, members: np.ndarray) -> "Features":
+        rows, own, pools, lent = take((self.rows, self.hashes, self.pools, self.lent), members)
+        return dataclasses.replace(self, rows=rows, hashes=own, pools=pools, lent=lent)
 
     def _table(self, starts: np.ndarray, lengths: np.ndarray, doing: str) -> Chunked:
         panel = functools.partial(self._panel, starts, lengths)
-        return Chunked(panel, lengths, self.pools, doing, narrowest=min(NARROWEST, 4 * lengths.max()))
+        return Chunked(
+            panel,
+            lengths,
+            self.pools,
+            doing,
+            narrowest=min(NARROWEST, 4 * power_of_two(lengths.max())),
+            hosts=self.hosts,
+        )
 
-    def _panel(self, starts: np.ndarray, lengths: np.ndarray, members: np.ndarray, width: int) -> Panel:
-        rows, shape, (values, ticks, known) = self.rows[members], self.space.shape, self._rows
+    def _panel(
+        self, starts: np.ndarray, lengths: np.ndarray, members: np.ndarray, width: int
+    ) -> Panel:
+        rows, space, (values, ticks, known) = self.rows[members], self.space, self._rows
         starts, lengths = starts[members], lengths[members]
         inside = np.arange(width) < lengths[:, None]
         steps = starts[:, None] + np.minimum(np.arange(width), np.maximum(lengths - 1, 0)[:, None])
@@ -64,30 +81,38 @@ class Features:
         y = np.where(inside & (steps < known[rows, None]), y, np.nan)
 
         # Series that begin together have one calendar.
-        spans, which = np.unique(np.column_stack([ticks[rows, 0], starts]), axis=0, return_inverse=True)
+        spans, which = np.unique(
+            np.column_stack([ticks[rows, 0], starts]), axis=0, return_inverse=True
+        )
         calendars = [self._calendar(*span, max(int(lengths.max()), 1)) for span in spans.tolist()]
         dated = {
-            name: np.stack([each[name] for each in calendars])[which[:, None], steps - starts[:, None]]
+            name: np.stack([each[name] for each in calendars])[
+                which[:, None], steps - starts[:, None]
+            ]
             for name in calendars[0]
         }
-        names, regressors = design.names_of(shape.columns, shape.places), {}
-        if self.lookup:
-            regressors = self.lookup.at(rows, dated["ticks"], hold=not np.isfinite(y).any())
-        regressors |= {name: self.lent.season(name, members, steps, dated["clock"]) for name in self.lent.seasons}
+        names, regressors = (
+            design.names_of(space.columns, space.places),
+            self.lookup.at(rows, dated["ticks"], hold=True),
+        )
+        regressors |= {
+            name: self.lent.season(name, members, steps, dated["clock"])
+            for name in self.lent.seasons
+        }
         if HOLIDAY_LEVEL in names and "off" in dated:
             levels = self.lent.levels(members, dated["wall"], dated["off"])
             regressors |= zip((HOLIDAY_LEVEL, USUAL_LEVEL), levels, strict=True)
         panel = Panel(
             y,
             {name: own[name] for name in names for own in (dated, regressors) if name in own},
-            {p.by: dated[p.by].astype(np.int32) for p in shape.places if p.by in dated},
+            {p.by: dated[p.by].astype(np.int32) for p in space.places if p.by in dated},
             lengths.astype(np.int32),
             dated["clock"],
             pools=self.pools[members].astype(np.int32),
             typical=self.lent.typical[members],
             streams=self.hashes[members].astype(np.uint32),
         )
-        design.require_inputs(shape.columns, shape.places, panel)
+        design.require_inputs(space.columns, space.places, panel)
         return panel
 
     @functools.cached_property
@@ -100,9 +125,13 @@ class Features:
 
     def _dated(self, first: int, start: int, count: int) -> dict[str, np.ndarray]:
         """What the calendar says of `count` steps, from the step `start` after the tick `first`."""
-        calendar, indices = self.series.calendar, {place.by for place in self.space.shape.places}
+        calendar, indices = self.series.calendar, {place.by for place in self.space.places}
         ticks = calendar.advance(np.array([first]), start + np.arange(count))
-        clock = calendar.clock(first, start + count)[start:] if calendar.may_jump else start + np.arange(count) * 1.0
+        clock = (
+            calendar.clock(first, start + count)[start:]
+            if calendar.may_jump
+            else start + np.arange(count) * 1.0
+        )
         found = {"ticks": ticks, "clock": clock}
         if not calendar.dated:
             return found
@@ -115,10 +144,14 @@ class Features:
             found["day of month"] = np.where(left <= 3, 31 - left, day)
             found["day of year"] = MONTH_STARTS[months.astype(int) % 12] + day
         if "time of day" in indices:
-            size = next(p.size for p in self.space.shape.places if p.by == "time of day") // 2
-            found["time of day"] = np.floor(clock + 0.01) % size + size * ((wall // DAY + 3) % 7 > 4)
-        if self.lookup and self.lookup.inputs.holidays:
-            found |= self.lookup.inputs.holiday_features(calendar, ticks, design.names_of(self.space.shape.columns))
+            size = next(p.size for p in self.space.places if p.by == "time of day") // 2
+            found["time of day"] = np.floor(clock + 0.01) % size + size * (
+                (wall // DAY + 3) % 7 > 4
+            )
+        if self.lookup.inputs.holidays:
+            found |= self.lookup.inputs.holiday_features(
+                calendar, ticks, design.names_of(self.space.columns)
+            )
         return found
 
 

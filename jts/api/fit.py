@@ -8,28 +8,33 @@ import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
 
-from jts.api import display, posterior
-from jts.api.engines.base import REPORT, Components, Drawn, Engine
-from jts.api.fitting import How, Outcome, automatic_bank, require_digits
+from jts.api import display, fitting, nodes, parameters, results
+from jts.api.fitting import Outcome
 from jts.api.inputs import Inputs, report_weak
-from jts.api.recipe import Fitter, Recipe, calendar_seasons, report_seasons
+from jts.api.options import Options, checked_season, report_seasons, seasons_of
+from jts.api.parameters import Drawn
+from jts.api.results import Components, Part
 from jts.api.status import FORECASTABLE, INFERRED, NOTES, Status, report
-from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed, with_keys
-from jts.blocks.automatic import automatic
+from jts.api.tables import QUANTILES, checked_levels, timed, with_keys
 from jts.blocks.base import Block
-from jts.blocks.effects import Effect
 from jts.blocks.language import parse
+from jts.blocks.regression import Effect
 from jts.choices import Device, Precision, Reconciliation
+from jts.data import arguments
 from jts.data.labels import Key
+from jts.data.text import TEXT
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
+from jts.hierarchy import formula
 from jts.hierarchy.aggregation import Ended
 from jts.hierarchy.nodes import Hierarchy
+from jts.inference import diagnostics, methods
 from jts.inference.methods import Method
 from jts.inference.settings import Bank
+from jts.inference.space import Space
 from jts.kernels import devices
 from jts.kernels.devices import Runtime
-from jts.kernels.precision import eagerly
+from jts.kernels.precision import eagerly, is_traced, key_or_default
 
 FLAGGED = 4.0  # standard deviations
 
@@ -42,20 +47,28 @@ class Fit:
     """
 
     series: TimeSeries
-    model: Block
+    model: Block  # with the terms of its regressors and holidays
+    method: Method
     status: np.ndarray
     floors: np.ndarray  # zero where forecasts are kept from going negative, else −inf
     constants: np.ndarray  # the forecast of each series that needs no model; NaN for the others
     whole: np.ndarray  # whether each series' draws are whole numbers
-    engine: Engine | None
-    hierarchy: Hierarchy | None = None
-    reconcile: str | None = None
-    recipe: Recipe | None = None  # an average of models has none, nor has a fit over hosts
+    parts: tuple[Part, ...]  # one, unless this is an average of models
+    options: Options
+    data: TimeSeries | None  # as given. An average of models cannot be made again, and has none.
     runtime: Runtime = dataclasses.field(default_factory=devices.chosen)
 
     def __post_init__(self) -> None:
         for array in (self.status, self.floors, self.constants, self.whole):
             array.flags.writeable = False
+
+    @property
+    def hierarchy(self) -> Hierarchy | None:
+        return self.options.hierarchy
+
+    @property
+    def reconcile(self) -> str | None:
+        return self.options.reconcile
 
     @property
     def forecastable(self) -> np.ndarray:
@@ -78,25 +91,50 @@ class Fit:
     def diagnostics(self) -> pd.DataFrame:
         """A row for each series: its method, evidence, effective size, R-hat and divergences."""
         table = self._report.drop(columns=["failed", "sound"])
-        return with_keys(self.series.labels, np.arange(len(table)), table)
+        return self.series.labels.native(
+            with_keys(self.series.labels, np.arange(len(table)), table)
+        )
 
     def parameters(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """A row for each series and parameter, in the units of the data under their transform."""
-        with eagerly():
-            return posterior.table(self.series.labels, self.drawn(), checked_levels(quantiles))
+        levels, labels = checked_levels(quantiles), self.series.labels
+        return labels.native(parameters.table(labels, self.drawn(), levels))
 
     def to_arviz(self) -> Any:
         """The parameters' draws, by chain, with the diagnostics in the posterior's attributes."""
-        with eagerly():
-            return posterior.to_arviz(self.series.labels, self.drawn(), self._report)
+        drawn, (part, *_) = self.drawn(), self.parts
+        draws, divergent = part.posterior.draws, None
+        if draws and np.ndim(draws.divergent) > 1 and len(self.parts) == 1:
+            members = pd.Index(part.rows).get_indexer(self._sources[[row for row, _ in drawn]])
+            divergent = (
+                draws.divergent[..., None]
+                if part.posterior.places
+                else np.moveaxis(draws.divergent[members], 0, -1)
+            )
+        return parameters.to_arviz(self.series.labels, drawn, self._report, divergent)
 
-    def drawn(self, names: Sequence[str | Key] = ()) -> list[Drawn]:
-        """The posterior of each series that has one, or of those with these names."""
+    def drawn(self, names: Sequence[str | Key] = ()) -> Drawn:
+        """The position of each series that has a model, or of those named, and its parameters' draws."""
         rows, wanted = self._chosen(names, INFERRED)
-        assert self.engine
         with eagerly():
-            found = {drawn.row: drawn for drawn in self.engine.drawn(wanted)}
-        return [found[self._sources[row]]._replace(row=row) for row in rows]
+            found = dict(pair for part in self._alone(wanted) for pair in part.parameters(wanted))
+        order = {
+            name: place
+            for part in self.parts
+            for place, name in enumerate(part.features.space.names)
+        }
+        return [
+            (
+                row,
+                dict(
+                    sorted(
+                        found[self._sources[row]].items(),
+                        key=lambda pair: order.get(pair[0], len(order)),
+                    )
+                ),
+            )
+            for row in rows
+        ]
 
     def components(
         self, names: Sequence[str | Key], key: PRNGKeyArray, count: int
@@ -105,10 +143,16 @@ class Fit:
         rows, wanted = self._chosen(names, [*INFERRED, Status.CONSTANT])
         for row in rows[self.status[rows] == Status.CONSTANT]:
             level = np.full((1, self.series.lengths[row]), self.constants[row])
-            yield Components(row, 0, {"constant": level}, {})
+            yield Components(row, {"constant": level}, {})
         sources = self._sources[rows]
-        for found in self.engine.components(wanted, key, count) if self.engine else ():
-            yield from (found._replace(row=row) for row in rows[sources == found.row])
+        for part in self._alone(wanted):
+            for found in part.components(wanted, key, count):
+                yield from (found._replace(row=row) for row in rows[sources == found.row])
+
+    def _alone(self, wanted: np.ndarray) -> tuple[Part, ...]:
+        if any((part.shares[wanted[part.rows]] < 1).any() for part in self.parts):
+            raise InputError("An average of models has no one posterior to show. Fit one of them.")
+        return self.parts
 
     def _chosen(self, names: Sequence[str | Key], among: list) -> tuple[np.ndarray, np.ndarray]:
         """The positions of those with such a status, and a mask of the series fitted for them."""
@@ -119,13 +163,17 @@ class Fit:
 
     def summary(self) -> pd.DataFrame:
         """A row for each series: its keys, size, transform, components and status, in words."""
+        return self.series.labels.native(self._summary)
+
+    @property
+    def _summary(self) -> pd.DataFrame:
         rows = self.series.rows
         counts = np.count_nonzero(~np.isnan(rows.values), axis=1)
         notes = [[NOTES[status]] if status in NOTES else [] for status in self.status]
         transforms, components = np.full((2, len(counts)), "", object)
-        if engine := self.engine:
+        if self.parts:
             with eagerly():
-                words = engine.describe()
+                words = results.leading(self.parts, [part.describe() for part in self.parts])
             transforms[words.index], components[words.index] = (
                 words["transform"],
                 words["components"],
@@ -150,7 +198,7 @@ class Fit:
 
         In a hierarchy these are each node's own predictions, which are not reconciled.
         """
-        outcome = Outcome(self.status, self.floors, self.constants, self.whole, self.engine)
+        outcome = Outcome(self.status, self.floors, self.constants, self.whole, self.parts)
         return self.series.with_values(
             outcome.predictions(self.series.values.shape[1])[self._sources]
         )
@@ -158,14 +206,14 @@ class Fit:
     def anomalies(self, flagged_only: bool = True) -> pd.DataFrame:
         """Values with what was `expected` one step ahead, and a `score`: the error in its sds.
 
-        A value is `flagged` if its score is beyond ±4, or the fit set it aside as an outlier.
+        A value is `flagged` if its score is beyond ±4, or it is `set_aside`: more probably a spike
+        than not, so that it barely moved the forecast.
         """
         rows = self.series.rows
         scores, aside = np.full(rows.values.shape, np.nan), np.zeros(rows.values.shape, bool)
-        if self.engine:
-            with eagerly():
-                self.engine.surprise(rows.values, scores)
-                self.engine.set_aside(aside)
+        for part in sorted(self.parts, key=lambda part: part.shares.sum()):
+            past = part.past(scores.shape[1])
+            scores[part.rows], aside[part.rows] = past.scores, past.outliers > 0.5
         scores, aside = scores[self._sources], aside[self._sources]
         flagged = aside | (abs(scores) > FLAGGED)
         cells = np.nonzero(~np.isnan(rows.values) & (flagged | (not flagged_only)))
@@ -177,37 +225,41 @@ class Fit:
         }
         table = pd.DataFrame({name: part[cells] for name, part in columns.items()})
         table.insert(0, self.series.labels.value, rows.values[cells], allow_duplicates=True)
-        return timed(
-            self.series.labels, cells[0], self.series.calendar.index(rows.ticks[cells]), table
-        )
+        labels, times = self.series.labels, self.series.calendar.index(rows.ticks[cells])
+        return labels.native(timed(labels, cells[0], times, table))
 
     def coefficients(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """The effect of one unit of each regressor, or of one holiday, at the series' mean level.
 
-        `relative` is the mean over that level: under the log, the coefficient itself.
+        `relative` is the mean over that level: under the log, the coefficient itself. `baseline` is
+        the regressor's value from which `jts.decompose` measures its effect.
         """
-        if not (self.engine and self.recipe and self.recipe.inputs):
+        parts = [
+            part
+            for part in self._alone(np.ones(len(self.status), bool))
+            if part.features.space.columns
+        ]
+        if not (parts and (self.options.inputs.names or self.options.inputs.holidays)):
             raise InputError("This fit has no regressors or holidays.")
-        found = {row: rest for row, *rest in self.engine.coefficients()}
-        rows = np.flatnonzero(np.isin(self._sources, list(found)))
-        draws, levels = (
-            np.array(part) for part in zip(*(found[s] for s in self._sources[rows]), strict=True)
+        with eagerly():
+            table = pd.concat(
+                parameters.coefficients(part, checked_levels(quantiles)) for part in parts
+            )
+        rows = np.flatnonzero(np.isin(self._sources, table.index))
+        table = (
+            pd.DataFrame({"row": rows}, self._sources[rows])
+            .join(table)
+            .sort_values("row", kind="stable")
         )
-        names, shares = self.recipe.inputs.names, checked_levels(quantiles)
-        draws = draws[:, : len(names)]
-        columns = {"mean": draws.mean(axis=2), "sd": draws.std(axis=2)}
-        columns |= zip(quantile_names(shares), np.quantile(draws, shares, axis=2), strict=True)
-        columns["relative"] = columns["mean"] / levels[:, None]
-        table = pd.DataFrame(
-            {"regressor": names * len(rows)} | {n: c.ravel() for n, c in columns.items()}
+        return self.series.labels.native(
+            with_keys(self.series.labels, table.pop("row").to_numpy(), table)
         )
-        return with_keys(self.series.labels, np.repeat(rows, len(names)), table)
 
     def __str__(self) -> str:
-        return display.text(repr(self), self.summary())
+        return display.text(repr(self), self._summary)
 
     def _repr_html_(self) -> str:
-        return display.html(repr(self), self.summary())
+        return display.html(repr(self), self._summary)
 
     def __repr__(self) -> str:
         counts = pd.Series(self.status.astype(str)).value_counts()
@@ -216,10 +268,16 @@ class Fit:
 
     @property
     def _report(self) -> pd.DataFrame:
-        report = self.engine.report if self.engine else pd.DataFrame()
-        table = report.reindex(self._sources, columns=list(REPORT)).reset_index(drop=True)
+        report = (
+            results.leading(self.parts, [p.report for p in self.parts])
+            if self.parts
+            else pd.DataFrame()
+        )
+        table = report.reindex(self._sources, columns=list(diagnostics.BLANK)).reset_index(
+            drop=True
+        )
         return table.assign(
-            method=table["method"].astype("str").fillna(""), status=self.status.astype(str)
+            method=table["method"].astype(TEXT).fillna(""), status=self.status.astype(str)
         )
 
     @property
@@ -229,11 +287,11 @@ class Fit:
 
 
 def fit(
-    series: TimeSeries,
+    series: TimeSeries | Any,
     model: Block | str | None = None,
     *,
     season: float | Sequence[float] | None = None,
-    allow_negative: bool = False,
+    allow_negative: bool | None = None,
     method: str | Method | None = None,
     hierarchy: str | Hierarchy | Any = None,
     reconcile: Reconciliation | None = None,
@@ -251,10 +309,12 @@ def fit(
     A series that cannot be fitted is named in a warning and in `Fit.summary`, and the rest go on.
 
     Args:
-        series: Their times must lie on an even step. Gaps and uneven lengths are exact.
+        series: A `TimeSeries`, or a frame that needs no options to be read. The times must lie on
+            an even step. Gaps and uneven lengths are exact.
         model: Blocks joined by `+`, or their text.
         season: The automatic model's periods, in steps; `()` for none. By default, the calendar's.
-        allow_negative: Let a series that was never negative be forecast below zero.
+        allow_negative: Whether a series that was never negative may be forecast below zero. By
+            default it may not under the automatic model, and another model means what it says.
         method: "bank", "nested", "nuts", "mh" or "vi", or the settings of one. By default, one
             that suits the model.
         hierarchy: A formula of key columns such as "state/region * purpose", a `Hierarchy`, or a
@@ -263,7 +323,7 @@ def fit(
         ended: The names of the leaves that add nothing after their last row; or N, for those
             that have no row in the last N steps.
         regressors: A table with the time, any of the keys, and a column for each; or a `TimeSeries`
-            for each.
+            for each. With a frame as `series`, the names of its columns will do.
         effects: What is known of some regressors' coefficients, by their names.
         holidays: A country such as "DE", a table of `holiday` and `date`, or `Holidays`.
         key: For the methods that draw random numbers. By default, `jax.random.key(0)`.
@@ -276,65 +336,81 @@ def fit(
     >>> fit(TimeSeries.from_array([3, 4, 4, 6, 5, 7, 8, 7]), b.RandomWalk())
     Fit(1 series: 1 ok)
     """
-    series = regular(series)
+    series, regressors = series_of(series, regressors, hierarchy)
     if hierarchy is None and (reconcile is not None or ended is not None):
         raise InputError("--reconcile and --ended apply only with --hierarchy.")
-    if model is None:
-        if method not in (None, "bank") and not isinstance(method, Bank):
-            raise InputError(
-                "The automatic model is fitted by the bank. For another method, give a model."
-            )
-        periods = seasons_of(series, season)
-        settings = method if isinstance(method, Bank) else automatic_bank(periods)
-        how = How.of(automatic(periods, not allow_negative), settings, allow_negative, key)
-        how = dataclasses.replace(how, seasons=periods)
-    elif season is not None:
+    if model is None and method not in (None, "bank") and not isinstance(method, Bank):
+        raise InputError(
+            "The automatic model is fitted by the bank. For another method, give a model."
+        )
+    if model is not None and season is not None:
         raise InputError("A model's seasons are Seasonal blocks in it.")
-    else:
-        how = How.of(parse(model), method, allow_negative, key)
-    if how.shared and reconcile not in (None, "bottom_up"):
+    model = None if model is None else parse(model)
+    shared = model is not None and Space.of(model).shared
+    if shared and reconcile not in (None, "bottom_up"):
         raise InputError("A model that shares is fitted to the leaves, which are added bottom_up.")
-    if inputs := Inputs.of(series, regressors, effects, holidays):
-        report_weak(inputs, series)
-        inputs = inputs.with_delays(series.calendar) if model is None else inputs
-    recipe = Recipe(series, how, inputs, follows_calendar=model is None and season is None)
-    fitter: Fitter = How.fit
+    inputs = Inputs.of(series, regressors, effects, holidays)
+    series = inputs.holidays.dating(series) if inputs.holidays else series
+    report_weak(inputs, series)
+    settings = (
+        None if method is None or (model is None and method == "bank") else methods.named(method)
+    )
+    options = Options(
+        key_or_default(key), model, checked_season(season), settings, allow_negative, inputs
+    )
     if hosts:
-        from jts.api.hosts import together
+        from jts.api import hosts as cluster
 
         hierarchy = getattr(hierarchy, "nesting", None) or hierarchy
-        recipe, fitter = together(recipe, hierarchy)
+        options = cluster.agreed(series, options, hierarchy)
+        series = cluster.everything(series) if hierarchy else series
     if hierarchy is not None:
-        way = "bottom_up" if how.shared else reconcile or "balanced"
-        if np.iterable(ended) and not isinstance(ended, str):
-            ended = tuple(ended)
-        nodes = Hierarchy.of(hierarchy, recipe.series)
-        recipe = dataclasses.replace(recipe, hierarchy=nodes, reconcile=way, ended=ended)
+        way = "bottom_up" if shared else reconcile or "balanced"
+        ended = tuple(ended) if np.iterable(ended) and not isinstance(ended, str) else ended
+        options = dataclasses.replace(
+            options, hierarchy=Hierarchy.of(hierarchy, series), reconcile=way, ended=ended
+        )
     with devices.using(device, precision):
-        return dataclasses.replace(cooked(recipe, None, fitter), recipe=None if hosts else recipe)
+        return fit_with(series, options, hosts=hosts)
 
 
-def cooked(recipe: Recipe, earlier: Fit | None = None, fitter: Fitter = How.fit) -> Fit:
-    """The fit that a recipe makes. What an `earlier` one knows is used where it still holds."""
-    recipe = recipe.renewed() if earlier else recipe
-    require_digits(recipe.series)
-    series, outcome = recipe.follow(earlier.engine if earlier else None, fitter)
-    report(series.labels, outcome.status, sums_expected=recipe.how.shared)
-    return Fit(series, recipe.how.model, *outcome, recipe.hierarchy, recipe.reconcile, recipe)
+def fit_with(
+    data: TimeSeries, options: Options, earlier: Fit | None = None, hosts: bool = False
+) -> Fit:
+    """What an `earlier` fit knows is used where it still holds."""
+    fitting.require_digits(data)
+    hierarchy, part = options.hierarchy, earlier.parts[0] if earlier and earlier.parts else None
+    if hierarchy and hierarchy.nesting and hierarchy.shape[1] != len(data.names):
+        options = dataclasses.replace(
+            options, hierarchy=Hierarchy.from_keys(data, hierarchy.nesting)
+        )
+    if options.model is None:
+        periods = seasons_of(data, options.season)
+        if not (earlier and earlier.data is not None) or periods != seasons_of(
+            earlier.data, options.season
+        ):
+            report_seasons(periods)
+    series, setup = data, options.setup(data)
+    if hierarchy:
+        series, outcome = nodes.fitted(setup._replace(hosts=hosts), options, data, part)
+    elif hosts:
+        from jts.api import hosts as cluster
+
+        setup, outcome = cluster.fitted(data, options)
+    else:
+        series = nodes.on_one_grid(data) if setup.space.shared else data
+        lookup = options.inputs.lookup(series.labels, series.calendar, None)
+        outcome = fitting.fitted(setup, series, 0, lookup, part)
+    report(series.labels, outcome.status, sums_expected=setup.space.shared)
+    return Fit(series, setup.model, setup.method, *outcome, options, None if hosts else data)
 
 
-def regular(series: TimeSeries) -> TimeSeries:
-    if not isinstance(series, TimeSeries):
-        raise InputError("This takes a TimeSeries: see jts.read and jts.TimeSeries.from_frame.")
+def series_of(data: Any, regressors: Any = None, hierarchy: Any = None) -> tuple[TimeSeries, Any]:
+    """On their even step, with the regressors. A frame is read."""
+    if is_traced(data):
+        raise InputError("Under jit, vmap or grad, use the pure functions of jts.core.")
+    keys = formula.key_columns(hierarchy) if isinstance(hierarchy, str) else None
+    series, regressors = arguments.series_of(data, regressors, keys)
     if series.is_empty:
         raise InputError("There are no values to fit.")
-    return series.regular()
-
-
-def seasons_of(series: TimeSeries, season: float | Sequence[float] | None) -> tuple[float, ...]:
-    """The periods given, or else the calendar's."""
-    if season is not None and np.asarray(season).dtype.kind not in "iuf":
-        raise InputError(f"season takes periods in steps, or () for none; not {season!r}.")
-    periods = calendar_seasons(series) if season is None else tuple(np.atleast_1d(season).tolist())
-    report_seasons(periods)
-    return periods
+    return series.regular(), regressors

@@ -1,50 +1,114 @@
-"""From series, a model and a method, to the engine that serves them."""
+"""Fit one model to the series of a table: anew, or from an earlier fit with the least work."""
 
 import dataclasses
+import functools
 import math
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+import pandas as pd
+from jaxtyping import Float
 
-from jts.api.engines import counted
-from jts.api.engines.banked import Banked
-from jts.api.engines.banking import Banking
-from jts.api.engines.base import Engine, Sentence
-from jts.api.engines.counted import Counted
-from jts.api.engines.mixed import Mixed
-from jts.api.engines.placement import Placement
-from jts.api.engines.sampled import Sampled
-from jts.api.engines.seasonal import Adjusted, Seasons
-from jts.api.engines.shared import Joined, Swept, require_one_scale
+from jts.api import lending
+from jts.api.features import Features, hashes
 from jts.api.inputs import Lookup
+from jts.api.options import Setup
+from jts.api.results import Part
 from jts.api.status import INFERRED, LARGEST, Status, assess
-from jts.blocks.automatic import automatic, pace
-from jts.blocks.base import Block
-from jts.blocks.observations import Observation
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
-from jts.inference import methods
-from jts.inference.methods import Method
-from jts.inference.settings import Bank, Conjugate
+from jts.inference import bank, filtering, measures, methods, posterior
+from jts.inference.lowering import Problem
+from jts.inference.settings import Bank
 from jts.inference.shared.groups import Groups
+from jts.inference.tables import gathered
 from jts.kernels import devices
-from jts.kernels.precision import eagerly, key_or_default
+from jts.kernels.batching import take
+from jts.kernels.precision import eagerly
 
-E = TypeVar("E", bound=Engine)
+# A series is weighed anew once its kept candidates are worth less than this share of what they were.
+WORN = 0.3
+# If more than this share of a table that pools must be, all of it is.
+MOST_STALE = 0.5
 
 
-def automatic_bank(periods: tuple[float, ...] = ()) -> Bank:
-    """Real series are not drawn from the automatic model, so it weighs their evidence with caution.
+class Outcome(NamedTuple):
+    status: np.ndarray
+    floors: np.ndarray  # zero where forecasts are kept from going negative, else −inf
+    constants: np.ndarray  # the forecast of each series that needs no model; NaN for the others
+    whole: np.ndarray  # whether each series' draws are whole numbers
+    parts: tuple[Part, ...]  # one, unless this is an average of models
 
-    Short steps tell less apiece, so more of them count, and each for less.
+    def predictions(self, steps: int) -> Float[np.ndarray, "series steps"]:
+        """One step ahead, for each series that was fitted or is constant."""
+        constants = np.where(self.status == Status.ENDED, np.nan, self.constants)
+        values = np.repeat(constants[:, None], steps, axis=1)
+        for part in self.parts:
+            values[part.rows] = 0
+        for part in self.parts:
+            values[part.rows] += part.shares[:, None] * part.past(steps).expected
+        values[self.status == Status.FAILED] = np.nan
+        return np.maximum(values, self.floors[:, None])
+
+
+def fitted(
+    setup: Setup, series: TimeSeries, pools: Any, lookup: Lookup, earlier: Part | None = None
+) -> Outcome:
+    """Fit each series with a prior learned from its pool. A negative pool is left out.
+
+    What an `earlier` fit knows is used where it still holds.
     """
-    trust, foresight, memory = {
-        "monthly": (200.0, 0.5, 25.0),
-        "daily": (60.0, 0.5, 150.0),
-        "hourly": (28.0, 0.65, 10.0 * min(periods, default=0)),
-    }[pace(periods)]
-    return Bank(pooling=40.0, trust=trust, foresight=foresight, memory=memory)
+    pools, space = np.broadcast_to(pools, len(series.names)), setup.space
+    series = lookup.usable(series, pools >= 0)
+    status = assess(series.rows.values, space)
+    if not (wanted := np.isin(status, INFERRED) & (pools >= 0)).any():
+        return outcome(setup, series, status, ())
+    with eagerly():
+        methods.require_suited(space, setup.method, series.values.shape[1])
+        features = features_of(setup, series, wanted, pools, lookup)
+        same = earlier and (repr(earlier.model), earlier.posterior.method) == (
+            repr(setup.model),
+            setup.method,
+        )
+        part = (
+            _updated(setup, features, earlier)
+            if earlier and same and earlier.posterior.found
+            else None
+        )
+        return outcome(setup, series, status, (part or _fresh(setup, features),))
+
+
+def outcome(
+    setup: Setup, series: TimeSeries, status: np.ndarray, parts: tuple[Part, ...]
+) -> Outcome:
+    for part in parts:
+        status[part.rows[~part.report["sound"]]] = Status.UNCONVERGED
+    for part in parts:
+        status[part.rows[part.report["failed"]]] = Status.FAILED
+    values, space = series.rows.values, setup.space
+    with np.errstate(invalid="ignore"):
+        support, lowest = measures.support(space, values), np.fmin.reduce(values, axis=1)
+    floored = support.one_sided & (
+        space.censored or space.observed or setup.allow_negative is False
+    )
+    whole = floored & support.whole & (space.censored or space.observed)
+    constants = np.where(status == Status.CONSTANT, lowest, np.nan)
+    return Outcome(
+        status, np.where(floored & ~np.isnan(lowest), 0.0, -np.inf), constants, whole, parts
+    )
+
+
+def features_of(
+    setup: Setup, series: TimeSeries, wanted: np.ndarray, pools: np.ndarray, lookup: Lookup
+) -> Features:
+    """In the order of their keys' hashes, with the pools taking turns so that all are among the first."""
+    names = hashes(series.labels)
+    rows = np.flatnonzero(wanted)[np.argsort(names[wanted])]
+    rows = rows[
+        np.argsort(pd.Series(rows).groupby(pools[rows]).cumcount().to_numpy(), kind="stable")
+    ]
+    return Features(setup.space, series, rows, names[rows], pools[rows], None, lookup, setup.hosts)
 
 
 def require_digits(series: TimeSeries) -> None:
@@ -62,171 +126,116 @@ def require_digits(series: TimeSeries) -> None:
         )
 
 
-class Routes(NamedTuple):
-    """Where each series goes."""
-
-    status: np.ndarray  # as far as it shows before inference
-    wanted: np.ndarray  # it is to be inferred
-    whole: np.ndarray
-    small: np.ndarray  # by the model of small counts
+def _pools(setup: Setup) -> bool:
+    return isinstance(setup.method, Bank) and math.isfinite(setup.method.pooling)
 
 
-class Outcome(NamedTuple):
-    status: np.ndarray
-    floors: np.ndarray  # zero where forecasts are kept from going negative, else −inf
-    constants: np.ndarray  # the forecast of each series that needs no model; NaN for the others
-    whole: np.ndarray  # whether each series' draws are whole numbers
-    engine: Engine | None
-
-    def predictions(self, steps: int) -> np.ndarray:
-        """One step ahead, for each series that was fitted or is constant."""
-        constants = np.where(self.status == Status.ENDED, np.nan, self.constants)
-        values = np.repeat(constants[:, None], steps, axis=1)
-        if self.engine:
-            with eagerly():
-                self.engine.predict(values)
-        values[self.status == Status.FAILED] = np.nan
-        return np.maximum(values, self.floors[:, None])
+def with_lent(setup: Setup, features: Features) -> Features:
+    own = features.series.take(features.rows)
+    return dataclasses.replace(features, lent=lending.lent(features.space, own, _pools(setup)))
 
 
-@dataclasses.dataclass(frozen=True)
-class How:
-    model: Block
-    method: Method
-    allow_negative: bool
-    key: PRNGKeyArray
-    seasons: tuple[float, ...] | None = None  # those of the automatic model; None for any other
-
-    @staticmethod
-    def of(model: Block, method: Any, allow_negative: bool, key: PRNGKeyArray | None) -> "How":
-        settings = methods.chosen(method, Sentence(model).density)
-        return How(model, settings, allow_negative, key_or_default(key))
-
-    def with_seasons(self, periods: tuple[float, ...]) -> "How":
-        """With the automatic model for these."""
-        model = automatic(periods, transforms=not self.allow_negative)
-        usual = self.method == automatic_bank(self.seasons or ())
-        method = automatic_bank(periods) if usual else self.method
-        return dataclasses.replace(self, model=model, method=method, seasons=periods)
-
-    @property
-    def shared(self) -> bool:
-        return Sentence(self.model).density.space.shared
-
-    def fit(
-        self,
-        series: TimeSeries,
-        pools: np.ndarray | int = 0,
-        lookup: Lookup | None = None,
-        earlier: Engine | None = None,
-    ) -> Outcome:
-        """Fit each series with a prior learned from its pool. A negative pool is left out.
-
-        What an `earlier` engine knows is used where it still holds.
-        """
-        pools = np.broadcast_to(pools, len(series.names))
-        series = lookup.usable(series, pools >= 0) if lookup else series
-        sentence = Sentence(self.model, lookup.inputs.terms if lookup else ())
-        values, job = series.rows.values, _Job(self, sentence, pools, lookup, earlier)
-        status, wanted, whole, small = self.routes(values, pools, sentence)
-        with eagerly():
-            if not wanted.any():
-                engine = None
-            elif self.seasons is None:
-                engine = job.given(series, wanted)
-            else:
-                engine = job.automatic(series, wanted, small)
-        return self.outcome(values, status, whole, engine)
-
-    def routes(self, values: np.ndarray, pools: Any, sentence: Sentence) -> Routes:
-        status, whole = assess(values, sentence.density.space), self.are_whole(values)
-        wanted = np.isin(status, INFERRED) & (pools >= 0)
-        plain = self.seasons is not None and not sentence.terms
-        small = counted.are_small(values, wanted & whole & plain, wanted, self.seasons or ())
-        return Routes(status, wanted, whole, small)
-
-    def outcome(
-        self, values: np.ndarray, status: np.ndarray, whole: np.ndarray, engine: Engine | None
-    ) -> Outcome:
-        if engine:
-            report = engine.report
-            status[engine.rows[~report["sound"]]] = Status.UNCONVERGED
-            status[engine.rows[report["failed"]]] = Status.FAILED
-        lowest = np.fmin.reduce(values, axis=1)
-        floors = np.where((lowest >= 0) & (not self.allow_negative), 0.0, -np.inf)
-        constants = np.where(status == Status.CONSTANT, lowest, np.nan)
-        return Outcome(status, floors, constants, whole, engine)
-
-    def are_whole(self, values: np.ndarray) -> np.ndarray:
-        if self.seasons is None or self.allow_negative:
-            return np.full(len(values), isinstance(self.model, Observation))
-        return counted.are_whole(values)
+def _fresh(setup: Setup, features: Features) -> Part:
+    features, groups = with_lent(setup, features), None
+    if features.space.shared:
+        groups = Groups(features.series.labels.take(features.rows).texts())
+    found = posterior.fit(setup.key, features.space, setup.method, features.history(), groups)
+    return Part.of(setup.model, features, found)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Job:
-    how: How
-    sentence: Sentence
-    pools: np.ndarray
-    lookup: Lookup | None
-    earlier: Engine | None
-
-    def automatic(self, series: TimeSeries, wanted: np.ndarray, small: np.ndarray) -> Engine:
-        settings, periods, values = self.how.method, self.how.seasons or (), series.rows.values
-        assert isinstance(settings, Bank)
-        usable = wanted & (np.fmin.reduce(values, axis=1) >= 0) & (not self.how.allow_negative)
-        holder = self._earlier(Counted) or self._earlier(Adjusted)
-        seasons = holder.seasons if holder else None
-        if seasons is None or not seasons.serve(series, small):
-            seasons = Seasons.learn(series, periods, usable, small, settings.pooling < math.inf)
-        engines: list[Engine] = []
-        if small.any():
-            space = self.sentence.density.space
-            placement = Placement.of(series, np.flatnonzero(small), space, from_first=False)
-            engines.append(
-                Counted.updated(placement, seasons, settings, self.pools, self._earlier(Counted))
+def _updated(setup: Setup, features: Features, old: Part) -> Part | None:
+    """Filter the new steps, and weigh anew the series for which that will not do. None if too many."""
+    sources = pd.Index(old.features.hashes).get_indexer(features.hashes)
+    space, starts = features.space, old.features.lengths[sources]
+    features = dataclasses.replace(features, lent=take(old.features.lent, sources))
+    stale = _changed(features, old.features, sources)
+    stale[~stale] = _outgrown(features.take(np.flatnonzero(~stale)), old, sources[~stale])
+    if stale.mean() > MOST_STALE if _pools(setup) else stale.all():
+        return None
+    before = old.posterior.take(sources)
+    assert before.found
+    pieces = [(np.arange(len(sources)), before.found)]
+    if len(grown := np.flatnonzero(~stale & (features.lengths > starts))):
+        table = features.history(starts=np.where(stale, features.lengths, starts))
+        pieces.append((grown, after := posterior.continued(space, before, table, grown)))
+        stale[grown] = (after.effective_size < WORN * old.weighed[sources[grown]]) | ~np.isfinite(
+            after.log_evidence
+        )
+    if stale.any():
+        lent = gathered(
+            [
+                (np.arange(len(stale)), features.lent),
+                (np.flatnonzero(stale), take(with_lent(setup, features).lent, stale)),
+            ],
+            len(stale),
+        )
+        features = dataclasses.replace(features, lent=lent)
+        table = features.take(np.flatnonzero(stale)).history()
+        measured = table.measured(functools.partial(filtering.measured, space))
+        problem = Problem.of(space, setup.method, measured[0])
+        pieces.append(
+            (
+                np.flatnonzero(stale),
+                bank.fit(setup.key, problem, table, measured, before.found.population),
             )
-        if len(borrowers := np.flatnonzero(wanted & ~small & seasons.taken)):
-            adjusted = values.copy()
-            adjusted[borrowers] /= seasons.at(borrowers, 0, values.shape[1])
-            inner = self.given(series.with_values(adjusted), wanted & ~small)
-            engines.append(Adjusted(inner, seasons, series.rows.lengths))
-        elif (wanted & ~small).any():
-            engines.append(self.given(series, wanted & ~small))
-        return Mixed.of(len(values), *engines) if len(engines) > 1 else engines[0]
+        )
+    own = [(rows, found._replace(population=None)) for rows, found in pieces]
+    found = gathered(own, len(stale))._replace(population=before.found.population)
+    weighed = np.where(stale, found.effective_size, old.weighed[sources])
+    return dataclasses.replace(
+        Part.of(setup.model, features, posterior.of_particles(space, setup.method, found)),
+        weighed=weighed,
+    )
 
-    def given(self, series: TimeSeries, wanted: np.ndarray) -> Engine:
-        model, method, key = self.how.model, self.how.method, self.how.key
-        density = self.sentence.density
-        banked = isinstance(method, Bank) and methods.has_one_bank(density)
-        if self.lookup and not banked:
-            raise InputError(
-                "Regressors and holidays need the bank, and so the automatic model or one that is"
-                " linear-Gaussian, the same at every step, and not shared. See jts.numpyro_model."
-            )
-        methods.require_suited(density, method, series.values.shape[1])
 
-        def placed(rows: np.ndarray) -> Placement:
-            return Placement.of(series, rows, density.space, lookup=self.lookup)
+def _changed(new: Features, old: Features, sources: np.ndarray) -> np.ndarray:
+    """The series that are new, or that differ from the old ones by more than later steps."""
+    now, before, lengths = new.series.rows.take(new.rows), old.series.rows, old.lengths[sources]
+    rows, width = old.rows[sources], min(now.values.shape[1], before.values.shape[1])
+    same = (sources >= 0) & (now.ticks[:, 0] == before.ticks[rows, 0]) & (now.lengths >= lengths)
+    same &= new.pools == old.pools[sources]
+    for part in np.array_split(np.arange(len(rows)), max(len(rows) * width // 2**20, 1)):
+        ticks, values = now.ticks[part, :width], before.values[rows[part], :width]
+        regressors = (
+            each.lookup.at(own[part], ticks).values()
+            for each, own in ((new, new.rows), (old, rows))
+        )
+        differs = np.isnan(values) != np.isnan(now.values[part, :width])
+        for first, second in zip(
+            [now.values[part, :width], *next(regressors)], [values, *next(regressors)], strict=True
+        ):
+            differs |= (first != second) & ~np.isnan(values)
+        same[part] &= ~(differs & (np.arange(width) < lengths[part, None])).any(axis=1)
+    return ~same
 
-        placement = placed(np.flatnonzero(wanted))
-        if density.space.shared:
-            require_one_scale(placement.panel, density.space)
-            groups = Groups(series.labels.frame(placement.rows))
-            if isinstance(method, Conjugate):
-                return Swept.fit(model, placement, groups, method)
-            return Joined.joined(model, placement, groups, method, key)
-        if not (banked and isinstance(method, Bank)):
-            return Sampled.fit(model, placement, method, key)
-        effects = self.lookup.inputs.effects if self.lookup else ()
-        banking = Banking(self.sentence, method, self.pools, self.how.seasons, effects)
-        first = banking.updated(placement, self._earlier(Banked))
-        again = first.rows[~first.report["sound"]]
-        if not 0 < len(again) < len(first.rows):
-            return first
-        # Series unlike the rest get a bank that is refined for them.
-        return Mixed.of(len(wanted), first, banking.fitted(placed(again)))
 
-    def _earlier(self, kind: type[E]) -> E | None:
-        engines = self.earlier.engines() if self.earlier else ()
-        return next((engine for engine in engines if isinstance(engine, kind)), None)
+def _outgrown(features: Features, old: Part, sources: np.ndarray) -> np.ndarray:
+    """The series that would now be measured otherwise, so that their states mean something else."""
+    assert old.posterior.found
+    if not len(sources):
+        return np.zeros(0, bool)
+    filtered, values = (
+        old.posterior.found.particles.filtered,
+        features.series.rows.values[features.rows],
+    )
+    before, design = take((filtered.measures, filtered.design), sources)
+    counts = np.count_nonzero(~np.isnan(values), axis=1)
+    had = np.count_nonzero(
+        ~np.isnan(old.features.series.rows.values[old.features.rows[sources]]), axis=1
+    )
+    found = measures.rung(counts) != measures.rung(had)
+    found |= np.any(np.not_equal(measures.support(features.space, values), before.support), axis=0)
+    if len(
+        open_ended := np.flatnonzero(~found & (counts > had) & ~(before.settled & design.settled))
+    ):
+        table = features.take(open_ended).history()
+        now = table.measured(functools.partial(filtering.measured, features.space))
+        sizes = [
+            (m.origin, m.units, [s[:2] for s in d.standards.values()])
+            for m, d in (now, take((before, design), open_ended))
+        ]
+        for first, second in zip(*map(jax.tree.leaves, sizes), strict=True):
+            found[open_ended] |= ~np.isclose(first, second, rtol=1e-9, atol=0).reshape(
+                len(first), -1
+            ).all(axis=1)
+    return found

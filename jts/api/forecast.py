@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jts.api import coherent, display, sums
-from jts.api.engines.base import Request
+from jts.api import coherent, display, results, sums
 from jts.api.fit import Fit
 from jts.api.fitting import require_digits
 from jts.api.inputs import Lookup
+from jts.api.results import Request
 from jts.api.status import INFERRED, Status
 from jts.api.sums import Paths, Source
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
@@ -34,6 +34,30 @@ MAX_PATH_SIZE, MAX_STEP_SIZE, MAX_DRAWS_SIZE = 2**26, 2**27, 2**30
 LAST_TICK = np.datetime64("9999-12-31", "us").astype(np.int64)
 
 
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """The mean of draws, and their quantiles at `levels`."""
+
+    levels: tuple[float, ...]
+
+    def of(self, draws: Float[Any, "*n count"], whole: Any) -> Float[Any, "*n 1+levels"]:
+        """In NumPy or JAX. Where the draws are `whole`, so are the quantiles."""
+        xp, places = (
+            draws.__array_namespace__(),
+            np.array(self.levels, float) * (draws.shape[-1] - 1),
+        )
+        below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
+        drawn, places = xp.sort(draws, axis=-1), places.reshape((1,) * (draws.ndim - 1) + (-1,))
+        low, high = drawn[..., below], drawn[..., above]
+        between = xp.minimum(
+            low + (xp.where(whole, np.round(places), places) - np.floor(places)) * (high - low),
+            high,
+        )
+        # Rounding must not take the mean of a constant off it.
+        mean = xp.clip(drawn.mean(axis=-1, keepdims=True), drawn[..., :1], drawn[..., -1:])
+        return xp.concatenate([mean, between], axis=-1)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Forecast:
     """The next `horizon` steps of every series, as `count` joint sample paths.
@@ -51,7 +75,8 @@ class Forecast:
     source: Source
     hierarchy: Hierarchy | None
     whole: np.ndarray  # whether all of each series' draws are whole numbers
-    marginals: Source | None = None  # like `source`, but quicker, with the draws in any order
+    # Like `source`, with each series' paths reduced on its device by a function that it is given.
+    reducing: Callable[[np.ndarray, Any], Iterator[Paths]] | None = None
     is_sum: bool = False  # of the fit's series or steps, and so with no history
 
     @property
@@ -72,7 +97,7 @@ class Forecast:
                 f"These draws would take {gigabytes:,.0f} GB. Ask for fewer, or use `to_frame`,"
                 " which never holds them all."
             )
-        return np.moveaxis(self.reduced(lambda block: block.draws, self.count, joint=True), 2, 0)
+        return np.moveaxis(self.reduced(lambda block: block.draws, self.count), 2, 0)
 
     @functools.cached_property
     def mean(self) -> Float[np.ndarray, "series horizon"]:
@@ -89,23 +114,23 @@ class Forecast:
         self, levels: Sequence[float], rows: np.ndarray | None = None
     ) -> Float[np.ndarray, "rows horizon 1+levels"]:
         """The mean and then the quantiles, of all series or of those at the positions `rows`."""
-        places = np.array(checked_levels(levels), float) * (self.count - 1)
-        below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
-
-        def summarise(block: Paths) -> np.ndarray:
-            (drawn := block.draws).sort(axis=2)
-            shares = np.where(self.whole[block.rows, None, None], np.round(places), places) - below
-            low, high = drawn[..., below], drawn[..., above]
-            between = np.minimum(low + shares * (high - low), high)
-            # Rounding must not take the mean of a constant off it.
-            mean = np.clip(drawn.mean(axis=2, keepdims=True), drawn[..., :1], drawn[..., -1:])
-            return np.concatenate([mean, between], axis=2)
-
-        return self.reduced(summarise, 1 + len(places), rows)
+        summary = Summary(tuple(checked_levels(levels)))
+        with devices.using(*self.fit.runtime):
+            # On a CPU the host is the device, and NumPy sorts thirty times as fast as XLA.
+            if self.reducing and not devices.is_cpu():
+                source = functools.partial(self.reducing, keep=summary)  # type: ignore[call-arg]
+                return self.reduced(
+                    lambda block: block.draws, 1 + len(summary.levels), rows, source
+                )
+        return self.reduced(
+            lambda block: summary.of(block.draws, self.whole[block.rows, None, None]),
+            1 + len(summary.levels),
+            rows,
+        )
 
     def to_frame(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """The key columns, the time, `mean`, and a column such as `q0.1` for each quantile."""
-        return self._frame(quantiles, np.arange(len(self.ticks)))
+        return self.labels.native(self._frame(quantiles, np.arange(len(self.ticks))))
 
     def sum(self, *names: str | Key, **keys: str | Sequence[str] | None) -> "Forecast":
         """The forecast of the sum of all series, or of those that `TimeSeries.select` would pick.
@@ -129,7 +154,7 @@ class Forecast:
             source=source,
             hierarchy=None,
             whole=np.array([self.whole[members].all()]),
-            marginals=None,
+            reducing=None,
             is_sum=True,
         )
 
@@ -141,7 +166,7 @@ class Forecast:
         bounds, ticks, calendar = sums.periods(self.calendar, self.ticks, period)
         source = sums.over_time(self.source, bounds)
         return dataclasses.replace(
-            self, calendar=calendar, ticks=ticks, source=source, marginals=None, is_sum=True
+            self, calendar=calendar, ticks=ticks, source=source, reducing=None, is_sum=True
         )
 
     def __repr__(self) -> str:
@@ -175,13 +200,10 @@ class Forecast:
         reduce: Callable[[Paths], np.ndarray],
         width: int,
         rows: np.ndarray | None = None,
-        joint: bool = False,
+        source: Source | None = None,
     ) -> np.ndarray:
-        """`reduce` of the paths of `rows`, along their last axis, which is that of the draws.
-
-        Unless they are asked to be `joint`, each step's draws may come in any order.
-        """
-        source = self.source if joint else self.marginals or self.source
+        """`reduce` of the paths of `rows`, along their last axis, which is that of the draws."""
+        source = source or self.source
         rows = np.arange(len(self.ticks)) if rows is None else rows
         result = np.empty((len(rows), self.horizon, width))
         places = np.full(len(self.ticks), -1)
@@ -216,15 +238,17 @@ def forecast(
         fit = dataclasses.replace(fit, runtime=devices.chosen())
     lookup = lookup_of(fit, future)
     result = planned(fit, horizon, key, draws, lookup)
-    if lookup and fit.engine:
-        rows, own = fit.series.rows, fit.engine.rows
+    if fit.parts:
+        rows, own = fit.series.rows, np.concatenate([part.rows for part in fit.parts])
         stopped = rows.lasts < rows.lasts[rows.lengths > 0].max()
         lookup.require_future(own, result.ticks[own], stopped[own])
+    if holidays := fit.options.inputs.holidays:
+        holidays.require_cover(result.calendar, result.ticks)
     return result
 
 
 def planned(
-    fit: Fit, horizon: int, key: PRNGKeyArray | None, draws: int | None, lookup: Lookup | None
+    fit: Fit, horizon: int, key: PRNGKeyArray | None, draws: int | None, lookup: Lookup
 ) -> Forecast:
     """A forecast in which any regressor that lacks a value keeps its last."""
     count = draws_for(horizon, draws, fit.hierarchy)
@@ -242,38 +266,59 @@ def planned(
     distinct, place = np.unique(lasts, return_inverse=True)
     ticks = calendar.advance(distinct[:, None], np.arange(1, horizon + 1))[place]
     blocks = coherent.blocks if fit.hierarchy else _separate_blocks
-    request = Request(key_or_default(key), calendar, int(horizon), count, lookup=lookup)
-    source = functools.partial(blocks, fit, request)
-    marginals = (
-        None if fit.hierarchy else functools.partial(blocks, fit, request._replace(joint=False))
+    source = functools.partial(
+        blocks, fit, Request(key_or_default(key), int(horizon), count, lookup)
+    )
+    plain = (
+        not fit.hierarchy
+        and len(fit.parts) == 1
+        and fit.parts[0].posterior.found
+        and fit.options.allow_negative is not False
     )
     return Forecast(
-        fit, fit.series.labels, calendar, ticks, count, source, fit.hierarchy, fit.whole, marginals
+        fit,
+        fit.series.labels,
+        calendar,
+        ticks,
+        count,
+        source,
+        fit.hierarchy,
+        fit.whole,
+        source if plain else None,
     )
 
 
-def lookup_of(fit: Fit, future: Any = None) -> Lookup | None:
-    inputs = fit.recipe and fit.recipe.inputs
-    if future is not None and not (inputs and inputs.regressors):
+def lookup_of(fit: Fit, future: Any = None) -> Lookup:
+    inputs, data = fit.options.inputs, fit.series if fit.data is None else fit.data
+    if future is None and fit.parts:
+        return fit.parts[0].features.lookup
+    if future is not None and not inputs.regressors:
         raise InputError("--future holds values of regressors, and this fit has none.")
-    if not (fit.engine and fit.recipe and inputs):
-        return None
-    inputs = inputs.extended(fit.recipe.series, future, quiet=True)
-    return inputs.lookup(fit.series.labels, fit.series.calendar, fit.hierarchy)
+    return inputs.extended(data, future, quiet=True).lookup(
+        fit.series.labels, fit.series.calendar, fit.hierarchy
+    )
 
 
-def _separate_blocks(fit: Fit, request: Request, wanted: np.ndarray) -> Iterator[Paths]:
-    drawn = np.isin(fit.status, INFERRED)
+def _separate_blocks(
+    fit: Fit, request: Request, wanted: np.ndarray, keep: Summary | None = None
+) -> Iterator[Paths]:
+    drawn, width = np.isin(fit.status, INFERRED), 1 + len(keep.levels) if keep else request.draws
     for row in np.flatnonzero(wanted & ~drawn):
-        yield Paths(
-            np.array([row]), 0, np.full((1, request.horizon, request.draws), fit.constants[row])
+        yield Paths(np.array([row]), 0, np.full((1, request.horizon, width), fit.constants[row]))
+    if keep:
+        yield from (
+            Paths(rows, 0, found)
+            for rows, found in fit.parts[0].sample(request, wanted & drawn, keep)
         )
-    if fit.engine:
-        for rows, paths in fit.engine.sample(request, wanted & drawn):
-            paths = np.maximum(paths, fit.floors[rows, None, None])
-            if (whole := fit.whole[rows]).any():
-                np.rint(paths, out=paths, where=bool(whole.all()) or whole[:, None, None])
-            yield Paths(rows, 0, paths)
+        return
+    for rows, paths in results.sample(fit.parts, request, wanted & drawn):
+        yield Paths(
+            rows,
+            0,
+            np.maximum(paths, fit.floors[rows, None, None])
+            if fit.options.allow_negative is False
+            else paths,
+        )
 
 
 def draws_for(horizon: int, draws: int | None, hierarchy: Hierarchy | None = None) -> int:

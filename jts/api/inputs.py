@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from jts.blocks.automatic import Known
 from jts.blocks.regression import Effect
-from jts.data import alignment, layout, merging
+from jts.data import alignment, merging
 from jts.data.calendar import DAY, Calendar
 from jts.data.holidays import ANY, Holidays
 from jts.data.labels import Labels
@@ -37,7 +37,7 @@ class Inputs:
     @staticmethod
     def of(
         series: TimeSeries, regressors: Any, effects: Mapping[str, Effect] | None, holidays: Any
-    ) -> "Inputs | None":
+    ) -> "Inputs":
         found = read(series, regressors)
         names, effects = [each.labels.value for each in found], effects or {}
         if len(set(names)) < len(names) or len(names) > MOST_REGRESSORS:
@@ -51,11 +51,14 @@ class Inputs:
                 f"{listing(unknown)}: effects maps the names of regressors to jts.Effect."
             )
         inputs = Inputs(found, tuple(effects.get(name, Effect()) for name in names))
+        return inputs.with_holidays(series, holidays)
+
+    def with_holidays(self, series: TimeSeries, holidays: Any) -> "Inputs":
         if holidays is None:
-            return inputs if found else None
-        holidays = holidays if isinstance(holidays, Holidays) else Holidays(holidays)
+            return self
+        holidays = Holidays.of(holidays, series)
         known = holidays.names(series.calendar, series.calendar.ticks(list(series.span)))
-        return dataclasses.replace(inputs, holidays=holidays, holiday_names=known)
+        return dataclasses.replace(self, holidays=holidays, holiday_names=known)
 
     @property
     def names(self) -> list[str]:
@@ -75,25 +78,42 @@ class Inputs:
         smooth = [
             each.labels.value
             for each in self.regressors
-            if pd.Series(each.values[:: max(each.values.size // 2**16, 1)].ravel()).nunique() > FEW_VALUES
+            if pd.Series(each.values[:: max(each.values.size // 2**16, 1)].ravel()).nunique()
+            > FEW_VALUES
         ]
         calendar, (columns, named) = series.calendar, self.holiday_columns
         days = calendar.even_step.ticks / DAY if calendar.dated else None
         effects = dict(zip(self.names, self.effects, strict=True))
-        return Known(days, effects, tuple(smooth[:MOST_SMOOTH]), tuple(columns), len(named), len(series.names) > 1)
+        return Known(
+            days,
+            effects,
+            tuple(smooth[:MOST_SMOOTH]),
+            tuple(columns),
+            len(named),
+            len(series.names) > 1,
+        )
 
-    def holiday_features(self, calendar: Calendar, ticks: np.ndarray, wanted: Sequence[str]) -> dict:
+    def holiday_features(
+        self, calendar: Calendar, ticks: np.ndarray, wanted: Sequence[str]
+    ) -> dict:
         """The `wanted` columns; whether each step is a day "off"; and the slot of its "holiday".
 
         Of several holidays in one step, the slot is that of the nearest.
         """
         assert self.holidays
-        (columns, named), window = self.holiday_columns, range(-self.holidays.before, self.holidays.after + 1)
+        (columns, named), window = (
+            self.holiday_columns,
+            range(-self.holidays.before, self.holidays.after + 1),
+        )
         names = (ANY, *(name for name in self.holiday_names if name != ANY))
         counts = self.holidays.counts(names, calendar, ticks[None])[0]
         found = {name: counts[:, at] for at, name in enumerate(columns + named) if name in wanted}
-        distances = np.where(counts[:, len(columns) :] > 0, np.resize(np.abs(window), len(named)), np.inf)
-        nearest = np.pad(distances, [(0, 0), (1, 0)], constant_values=len(window)).argmin(axis=1) - 1
+        distances = np.where(
+            counts[:, len(columns) :] > 0, np.resize(np.abs(window), len(named)), np.inf
+        )
+        nearest = (
+            np.pad(distances, [(0, 0), (1, 0)], constant_values=len(window)).argmin(axis=1) - 1
+        )
         return found | {"off": counts[:, self.holidays.before] > 0, "holiday": nearest}
 
     def extended(
@@ -139,7 +159,9 @@ class Lookup:
                 found = np.take_along_axis(_held(values[sources[rows]]), places, 1)
             return found if hold else np.where(known[places] == ticks, found, np.nan)
 
-        return {name: read(*table) for name, table in zip(self.inputs.names, self.tables, strict=True)}
+        return {
+            name: read(*table) for name, table in zip(self.inputs.names, self.tables, strict=True)
+        }
 
     def missing(self, rows: np.ndarray, ticks: Int[np.ndarray, "n steps"]) -> np.ndarray:
         """Where some regressor has no value."""
@@ -173,7 +195,10 @@ class Lookup:
 
     def lacking(self, row: int, ticks: np.ndarray) -> str:
         gaps = np.isnan(np.vstack(list(self.at(np.array([row]), ticks[None]).values())))
-        names, times = listing(np.array(self.inputs.names)[gaps.any(axis=1)]), ticks[gaps.any(axis=0)]
+        names, times = (
+            listing(np.array(self.inputs.names)[gaps.any(axis=1)]),
+            ticks[gaps.any(axis=0)],
+        )
         dates = [*map(self.calendar.text, times[:4]), *[""] * (len(times) - 4)]
         whose = f" for {self.labels.describe(row)}" * bool(self.labels.columns)
         return f"{names} has no value{whose} at {listing(dates, 4 - (len(dates) > 4))}."
@@ -187,15 +212,13 @@ def read(
         found = [given] if isinstance(given, TimeSeries) else list(given or ())
         if not all(isinstance(each, TimeSeries) for each in found):
             raise InputError("Give regressors as a table, or as a TimeSeries for each.")
+    elif names is not None:
+        found = merging.regressors(series, given, names, options)
     else:
         own = *series.labels.columns, series.labels.time, series.labels.value
-        table = Table.of(given).spelled_as([*own, *(names or ())])
+        table = Table.of(given).spelled_as(own)
         others = [name for name in table.frame.columns if name not in own]
-        found = [
-            merging.regressor(series, table, options or {}, n)
-            for n in others
-            if names is None or n in names
-        ]
+        found = [merging.regressor(series, table, options or {}, n) for n in others]
     for each in found:
         name = each.labels.value
         if each.calendar.kind != series.calendar.kind:
@@ -254,7 +277,8 @@ def _rows_of(regressor: TimeSeries, labels: Labels) -> np.ndarray:
     if not (columns := list(regressor.labels.columns)):
         return np.zeros(len(labels.keys), int)
     own, theirs = (
-        pd.MultiIndex.from_frame(frame[columns]) for frame in (regressor.keys, labels.frame())
+        pd.MultiIndex.from_frame(frame[columns])
+        for frame in (regressor.labels.texts(), labels.texts())
     )
     return own.get_indexer(theirs)
 

@@ -1,7 +1,6 @@
 """What a table teaches each of its series before it is fitted: seasons, days off and a size of step."""
 
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +8,15 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jts.blocks.automatic import HOLIDAY_LEVEL, group_season, own_season
+from jts.blocks.base import everything
+from jts.blocks.linear import Seasonal
 from jts.data.calendar import DAY, Calendar
 from jts.data.timeseries import TimeSeries
-from jts.inference import borrowing
+from jts.inference import borrowing, design
 from jts.inference.bank import LENDERS
 from jts.inference.measures import SHORT, STRAY_SHARE
 from jts.inference.shared.groups import Groups
+from jts.inference.space import Space
 
 MOST_GROUPINGS = 12
 # Rows that are worked on at once hold about this many values.
@@ -33,30 +35,45 @@ class Lent(NamedTuple):
     weeks: Float[np.ndarray, "n 7 parts"]  # factors by the weekday and the part of the day
     typical: Float[np.ndarray, " n"]  # as in `Panel`
 
-    def season(self, name: str, rows: np.ndarray, steps: np.ndarray, clock: np.ndarray) -> np.ndarray:
+    def season(
+        self, name: str, rows: np.ndarray, steps: np.ndarray, clock: np.ndarray
+    ) -> np.ndarray:
         """The factors at those steps of each row, whose own clocks show `clock`."""
         odd, places = borrowing.places(self.phases[rows, None] + clock, self.periods[name][0])
-        return self.seasons[name][rows[:, None], np.where(steps < self.until[rows, None], odd, 2), places]
+        return self.seasons[name][
+            rows[:, None], np.where(steps < self.until[rows, None], odd, 2), places
+        ]
 
-    def levels(self, rows: np.ndarray, wall: np.ndarray, off: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def levels(
+        self, rows: np.ndarray, wall: np.ndarray, off: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each step's factor if a day `off` were a Sunday, and its factor as it is."""
         weekdays, parts = _of_week(wall, self.weeks.shape[2])
         usual = self.weeks[rows[:, None], weekdays, parts]
         return np.where(off, self.weeks[rows[:, None], 6, parts], usual), usual
 
 
-def lent(series: TimeSeries, usable: np.ndarray, seasons: Sequence[float], names: Sequence[str], lend: bool) -> Lent:
-    """Of the `usable` series, for a model that has regressors with these `names`."""
+def lent(space: Space, series: TimeSeries, lend: bool) -> Lent:
+    """As far as the model asks for it. Series `lend` to each other only where the method pools."""
+    names, blocks = design.names_of(space.columns, space.places), list(everything(space.model))
+    seasons = {b.period for b in blocks if isinstance(b, Seasonal)} | {
+        p.by for p in space.places if not isinstance(p.by, str)
+    }
     rows, calendar = series.rows, series.calendar
-    values, count = np.where(usable[:, None], rows.values, np.nan), len(usable)
+    values, count = rows.values, len(rows.values)
     start = int(rows.ticks[rows.lengths > 0, 0].min())
     offsets = np.where(rows.lengths > 0, calendar.steps_between(start, rows.ticks[:, 0]), 0)
     clock = calendar.clock(start, offsets.max() + values.shape[1])
-    one_sided, parts = np.mean(values < 0, axis=1) <= STRAY_SHARE, np.array_split(np.arange(count), min(-(-values.size // AT_ONCE), count))
+    one_sided, parts = (
+        np.mean(values < 0, axis=1) <= STRAY_SHARE,
+        np.array_split(np.arange(count), min(-(-values.size // AT_ONCE), count)),
+    )
     found, periods, known = {}, {}, []
     for period in sorted(seasons):
         wanted = [name for name in (group_season(period), own_season(period)) if name in names]
-        if not wanted and period == max(seasons):
+        if not any(
+            f(p) in names for p in seasons if p >= period for f in (group_season, own_season)
+        ):
             continue
 
         def tallied(part: np.ndarray, period: float = period) -> np.ndarray:
@@ -70,7 +87,9 @@ def lent(series: TimeSeries, usable: np.ndarray, seasons: Sequence[float], names
         tallies = np.concatenate([tallied(part) for part in parts], axis=1)
         tables = {own_season(period): borrowing.own(tallies)}
         if group_season(period) in wanted:
-            tables[group_season(period)] = borrowing.factors(tallies, _groupings(series.keys) if lend else [])
+            tables[group_season(period)] = borrowing.factors(
+                tallies, _groupings(series.labels.texts()) if lend else []
+            )
         known.append((period, tables[own_season(period)]))
         for name in wanted:
             found[name] = np.where(one_sided[:, None, None], tables[name], 1).astype(np.float32)
@@ -91,10 +110,15 @@ def _weeks(values: np.ndarray, calendar: Calendar, ticks: np.ndarray) -> np.ndar
     parts, seen = int(np.clip(DAY // calendar.even_step.ticks, 1, DAY_PARTS)), ~np.isnan(values)
     weekdays, places = _of_week(calendar.wall(ticks), parts)
     cells = ((np.arange(len(values))[:, None] * 7 + weekdays) * parts + places)[seen]
-    sums, counts = (np.bincount(cells, w, len(values) * 7 * parts).reshape(-1, 7, parts) for w in (values[seen], None))
+    sums, counts = (
+        np.bincount(cells, w, len(values) * 7 * parts).reshape(-1, 7, parts)
+        for w in (values[seen], None)
+    )
     count = np.maximum(seen.sum(axis=1), 1)[:, None, None]
     mean, size = (np.nansum(x, axis=1)[:, None, None] / count for x in (values, abs(values)))
-    return (1 + ((sums + mean * (counts > 0) / 4) / (counts + 0.25) - mean) / (size + 1e-300)).astype(np.float32)
+    return (
+        1 + ((sums + mean * (counts > 0) / 4) / (counts + 0.25) - mean) / (size + 1e-300)
+    ).astype(np.float32)
 
 
 def _typical(values: np.ndarray) -> np.ndarray:
@@ -104,7 +128,9 @@ def _typical(values: np.ndarray) -> np.ndarray:
     if not ((counts > 0) & (counts <= SHORT)).any():
         return np.full(len(values), np.nan)
     changes = np.diff(values[lenders], axis=1)
-    steps = np.sqrt(np.nansum(changes**2, axis=1) / np.maximum(np.sum(changes == changes, axis=1), 1))
+    steps = np.sqrt(
+        np.nansum(changes**2, axis=1) / np.maximum(np.sum(changes == changes, axis=1), 1)
+    )
     shares = (steps / (np.nanmean(abs(values[lenders]), axis=1) + 1e-300))[steps > 0]
     return np.full(len(values), np.quantile(shares, 0.75) if len(shares) else np.nan)
 

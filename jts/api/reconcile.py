@@ -42,7 +42,8 @@ class Reconciled(NamedTuple):
         elif levels:
             raise InputError("Quantiles need standard errors or residuals.")
         times = self.forecasts.calendar.index(ticks)
-        return timed(self.forecasts.labels, rows, times, pd.DataFrame(columns))
+        labels = self.forecasts.labels
+        return labels.native(timed(labels, rows, times, pd.DataFrame(columns)))
 
 
 def reconcile(

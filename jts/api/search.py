@@ -1,21 +1,22 @@
 """`search`: walk the grammar by evidence."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jts.api.compare import Comparison, checked, evidences
-from jts.api.fit import regular, seasons_of
+from jts.api.compare import Comparison, checked, evidences, with_inputs_of
+from jts.api.options import checked_season, report_seasons, seasons_of, with_inputs
 from jts.blocks import productions
 from jts.blocks.base import Block
 from jts.data.timeseries import TimeSeries
 from jts.errors import require_count
-from jts.inference.samplers.importance import Effort
+from jts.inference.importance import Effort
 from jts.reporting import track
 
 # Candidates are refined until they are worth this many, which gives an error of about 0.2.
-EFFORT = Effort(25, rounds=24)
+EFFORT = Effort(2, 24, 128, 25)
 MOST_MODELS = 1000
 # A model this many nats behind the best is not built on.
 HOPELESS = 1.5
@@ -26,16 +27,20 @@ def search(
     *,
     budget: int = 30,
     season: float | Sequence[float] | None = None,
+    regressors: Any = None,
+    holidays: Any = None,
     key: PRNGKeyArray | None = None,
 ) -> Comparison:
     """Look for each series' model, starting from a constant.
 
     The next model tried is a neighbour of the most probable so far that has any left. It ends when
     no likely model has, or `budget` have been tried. Simpler models have more prior probability.
+    Every model has the `regressors` and `holidays`, which are as in `jts.fit`.
     """
     require_count("budget", budget, MOST_MODELS, least=2)
-    series = regular(series)
-    seasons, size = seasons_of(series, season), len(series.names)
+    series, inputs = with_inputs_of(series, regressors, holidays)
+    seasons, size = seasons_of(series, checked_season(season)), len(series.names)
+    report_seasons(seasons)
     positive = np.fmin.reduce(series.rows.values, axis=1) > 0
     models: dict[str, Block] = {}
     found: dict[str, np.ndarray] = {}
@@ -65,10 +70,12 @@ def search(
             wanted, table = turns == text, found.setdefault(text, np.full((2, size), np.nan))
             cost = productions.log_prior(models[text])
             floors = np.where(wanted, leaders - cost, np.nan)
-            table[:, wanted] = evidences(series, models[text], floors, EFFORT, key)[:, wanted]
+            table[:, wanted] = evidences(
+                series, inputs, with_inputs(models[text], inputs), floors, EFFORT, key
+            )[:, wanted]
             for row in np.flatnonzero(wanted):
                 scores[row][text] = table[0, row] + cost
-    blocks = tuple(models[text] for text in found)
+    blocks = tuple(with_inputs(models[text], inputs) for text in found)
     logs, errors = np.stack(list(found.values()), axis=2)
-    log_priors = np.array([productions.log_prior(model) for model in blocks])
-    return checked(Comparison(series, blocks, logs, errors, log_priors))
+    log_priors = np.array([productions.log_prior(models[text]) for text in found])
+    return checked(Comparison(series, blocks, logs, errors, log_priors, inputs))

@@ -10,26 +10,27 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jts.api import status
-from jts.api.engines.placement import Placement
+from jts.api import fitting, status
+from jts.api.compare import with_inputs_of
+from jts.api.options import Setup, with_inputs
 from jts.blocks import priors
 from jts.blocks.base import Block
 from jts.blocks.language import parse
-from jts.blocks.unrolling import Unrolling
 from jts.data import layout
 from jts.data.labels import Labels
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
-from jts.inference.space import OVERALL_SCALE
-from jts.inference.density import Data, Density, over_draws
-from jts.inference.scaling import Scaling
+from jts.inference import filtering
+from jts.inference.density import Data, Density, Scores, over_draws
+from jts.inference.measures import Measures
+from jts.inference.settings import Bank
+from jts.inference.space import OVERALL_SCALE, Space
 from jts.kernels import compiling
 from jts.kernels.batching import take
-from jts.kernels.precision import eagerly, key_or_default, seed_of
+from jts.kernels.precision import eagerly, key_or_default
+from jts.kernels.transforms import Transform
 
 MOST_STEPS, MOST_DRAWS, MOST_VALUES = 10**6, 10**6, 2**26
-# A simulation undoes its transform exactly, as far as floating point goes.
-FAR_KNEE = 600.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,13 +47,15 @@ def simulate(
     steps: int | None = None,
     *,
     like: TimeSeries | None = None,
+    regressors: Any = None,
+    holidays: Any = None,
     draws: int = 1,
     key: PRNGKeyArray | None = None,
 ) -> Simulation:
     """Draw parameters from their priors, and a series from each draw.
 
     The overall scale is 1, and a level left open starts at 0. With `like`, one series, they are its
-    typical step and its first value, and the draws have its times.
+    typical step and its first value, and the draws have its times, `regressors` and `holidays`.
 
     >>> simulate("Poisson(RandomWalk())", 50, draws=3).series.shape
     (3, 50)
@@ -61,40 +64,36 @@ def simulate(
     if (steps is None) == (like is None):
         raise InputError("Give simulate either a number of steps, or a series as like=.")
     require_count("draws", draws, MOST_DRAWS)
+    if like is None:
+        require_count("steps", steps, min(MOST_STEPS, MOST_VALUES // draws), least=2)
     with eagerly():
-        density = Density.of(model)
+        template = TimeSeries.from_array(np.arange(steps) % 2 + 1.0) if like is None else like
+        density, series, first, data, measures = _one_series(
+            model, template, regressors, holidays, like is None
+        )
+        ticks, level = series.rows.ticks[0, first:], data.y[0]
+        require_count("draws", draws, MOST_VALUES // len(ticks))
+        transform = measures.transform._replace(knee=np.full(1, np.inf))
         if like is None:
-            require_count("steps", steps, min(MOST_STEPS, MOST_VALUES // draws), least=2)
-            clock = np.arange(float(steps or 0))
-            data, level = Data(clock, clock, clock[-1], *np.ones(5)), 0.0
-            power = _single(density).space.powers[0]
-            # The value that zero stands for. Under a square root, an open level starts clear of 0.
-            origin = {"log": 1.0, "sqrt": 1.0 * density.space.open_level}.get(
-                density.space.transforms[0], 0.0
-            )
-            scaling = Scaling(
-                *map(np.asarray, (power, 1.0, origin, origin if power else 1.0, np.inf))
-            )
-            ticks, calendar = clock.astype(np.int64), TimeSeries.from_array(clock[:2]).calendar
-        else:
-            like, first, data, scaling = _one_series(like, density)
-            ticks, calendar = like.rows.ticks[0, first:], like.calendar
-            level = data.y[0]
-            require_count("draws", draws, MOST_VALUES // len(ticks))
-        parameters, mean, drawn, law = jax.device_get(_simulate(key, data, level, density, draws))
+            data, level = data._replace(size=1.0, step=1.0, low=1.0, high=1.0, borrowed=1.0), 0.0
+            measures, transform = _plain(density.space, measures)
+        parameters, mean, drawn = jax.device_get(_simulate(key, data, level, density, draws))
     if np.isnan(drawn).any():
         raise InputError(
             "Some draws are not numbers. Keep priors in range: AR1's coefficient within ±1."
         )
-    rng = np.random.default_rng(seed_of(key))
-    both = mean, drawn if law is None else law.draw(rng, drawn)
-    signal, values = (scaling._replace(knee=np.asarray(FAR_KNEE)).restore(part) for part in both)
-    series = TimeSeries.of(layout.aligned(values, ticks), Labels.named(range(draws)), calendar)
+    restored = functools.partial(measures._replace(transform=transform).restored, 0)
+    signal, values = (mean, drawn) if density.space.observed else map(restored, (mean, drawn))
+    series = TimeSeries.of(
+        layout.aligned(values, ticks), Labels.named(range(draws)), series.calendar
+    )
     names = [name for name in density.names if name in parameters]
     return Simulation(series, signal, pd.DataFrame(parameters, range(draws), names))
 
 
-def numpyro_model(model: Block | str, series: TimeSeries) -> Callable[..., None]:
+def numpyro_model(
+    model: Block | str, series: TimeSeries, *, regressors: Any = None, holidays: Any = None
+) -> Callable[..., None]:
     """A NumPyro model of one series, to run or to call inside a larger one.
 
     Its sites are the parameters, and standard normals `starts` and `shocks` for any path that
@@ -104,8 +103,7 @@ def numpyro_model(model: Block | str, series: TimeSeries) -> Callable[..., None]
     from numpyro import distributions
 
     with eagerly():
-        density = Density.of(parse(model))
-        _, first, data, _ = _one_series(series, density)
+        density, _, first, data, _ = _one_series(parse(model), series, regressors, holidays)
     shapes = {"starts": (density.starts,), "shocks": (density.width, len(data.y))}
 
     def program(offset: Any = 0.0) -> None:
@@ -121,7 +119,7 @@ def numpyro_model(model: Block | str, series: TimeSeries) -> Callable[..., None]
             else jax.numpy.zeros(shape)
             for name, shape in shapes.items()
         ]
-        unrolling = Unrolling(jax.numpy.asarray(data.clock), starts, shocks, density.needs.demands)
+        unrolling = density.unrolling(Scores(starts[:0], starts, shocks), jax.device_put(data))
         if np.shape(offset) not in ((), (first + len(data.y),)):
             raise InputError(
                 f"offset is one number, or one for each of {first + len(data.y)} steps."
@@ -132,25 +130,51 @@ def numpyro_model(model: Block | str, series: TimeSeries) -> Callable[..., None]
     return program
 
 
-def _single(density: Density) -> Density:
-    if density.space.shared:
-        raise InputError("This takes a model of one series, with no by=, Shared or Pooled.")
-    if len(density.space.transforms) > 1:
-        raise InputError("Choose one of the model's transforms, as in Transformed(model, 'log').")
-    return density
-
-
-def _one_series(series: TimeSeries, density: Density) -> tuple[TimeSeries, int, Data, Scaling]:
-    """In its own units, with the position of its first value."""
+def _one_series(
+    model: Block, series: TimeSeries, regressors: Any, holidays: Any, made_up: bool = False
+) -> tuple[Density, TimeSeries, int, Data, Measures]:
+    """From its first value on, whose position comes too, and in the model's own units."""
     if not isinstance(series, TimeSeries) or len(series.names) != 1:
         raise InputError("Give a TimeSeries of one series: see `select`.")
-    series, space = series.regular(), _single(density).space
-    if (found := status.assess(series.rows.values, space)[0]) not in status.INFERRED:
+    series, inputs = with_inputs_of(series, regressors, holidays)
+    setup = Setup(with_inputs(model, inputs), Bank(), None, key_or_default(None))
+    if (space := setup.space).shared:
+        raise InputError("This takes a model of one series, with no by=, Shared or Pooled.")
+    if len(space.transforms) > 1:
+        raise InputError("Choose one of the model's transforms, as in Transformed(model, 'log').")
+    if space.bank_only:
+        raise InputError("Censored, Either, Counts and Volatility are for the bank alone.")
+    if (
+        not made_up
+        and (found := status.assess(series.rows.values, space)[0]) not in status.INFERRED
+    ):
         raise InputError(f"This series is {status.NOTES[found]}.")
-    place = Placement.of(series, np.zeros(1, int), space)
-    panel = dataclasses.replace(place.panel, standardised=False)
-    scaling = take(Scaling.first(panel), 0)
-    return series, place.firsts[0], take(Data.of(panel), 0), scaling
+    lookup = inputs.lookup(series.labels, series.calendar, None)
+    features = fitting.with_lent(
+        setup, fitting.features_of(setup, series, np.ones(1, bool), np.zeros(1, int), lookup)
+    )
+    first = int(np.argmax(~np.isnan(series.rows.values[0])))
+    panel = features.history(starts=first).measured(lambda panel: panel)
+    with np.errstate(all="ignore"):
+        measures, standards = take(filtering.measured(space, panel), 0)
+    measures = measures.unscaled()
+    data = jax.device_get(_data(take(panel, 0), (measures, standards), space))
+    return Density.of(space), series, first, data, measures
+
+
+def _plain(space: Space, measures: Measures) -> tuple[Measures, Transform]:
+    """With no series to go by. Under a square root, a level left open starts clear of zero."""
+    (name,), power = space.transforms, space.powers[0]
+    offset = -2.0 * (name == "sqrt" and not space.open_level)
+    transform = Transform(
+        *(np.full(1, x) for x in (power, 2.0 if name == "sqrt" else 1.0, offset, 0.0, np.inf))
+    )
+    return measures._replace(origin=1.0 * (name in ("log", "sqrt")), size=1.0), transform
+
+
+@functools.partial(compiling.jit, effort=compiling.HASTY, static_argnames="space")
+def _data(row: Any, measured: tuple, space: Space) -> Data:
+    return Data.of(space, row, measured)
 
 
 @functools.partial(compiling.jit, static_argnames=("density", "draws"))

@@ -7,8 +7,8 @@ import numpy as np
 from jts.blocks.observations import Observation
 from jts.data.labels import Labels
 from jts.errors import InputError
+from jts.inference.measures import SHORT, support
 from jts.inference.space import Space
-from jts.inference.panel import SHORT
 from jts.reporting import listing, log
 
 # Beyond this, squares leave the range of floating point.
@@ -58,7 +58,8 @@ def assess(values: np.ndarray, space: Space | None = None) -> np.ndarray:
         still = (lowest == highest) & (space.open_level | (lowest == 0))
         status[still & (counts > SHORT)] = Status.CONSTANT
     if space and isinstance(space.model, Observation):
-        status[~(space.model.allows(values) | np.isnan(values)).all(axis=1)] = Status.UNSUITED
+        counted = np.where(support(space, values).one_sided[:, None], np.maximum(values, 0), values)
+        status[~(space.model.allows(counted) | np.isnan(values)).all(axis=1)] = Status.UNSUITED
     if space and "log1p" in space.transforms:
         status[lowest < 0] = Status.UNSUITED
     elif space and "none" not in space.transforms:

@@ -17,7 +17,7 @@ class Paths(NamedTuple):
 
     rows: Int[np.ndarray, " rows"]
     start: int
-    draws: Float[np.ndarray, "rows steps count"]  # the receiver's own, to change at will
+    draws: Float[np.ndarray, "rows steps count"]
 
     @property
     def steps(self) -> slice:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Unpack
 
-from jts.api.fit import Fit, cooked
+from jts.api.fit import Fit, fit_with
 from jts.choices import Device, Precision
 from jts.data import merging
 from jts.data.parsing.table import Options, Table
@@ -43,14 +43,17 @@ def update(
     >>> update(fit, {"time": [8], "value": [9.0]}).series.values[0, -2:].tolist()
     [7.0, 9.0]
     """
-    if not isinstance(fit, Fit) or (recipe := fit.recipe) is None:
+    if not isinstance(fit, Fit) or fit.data is None:
         raise InputError("update takes a fit of one model, made by jts.fit on one host.")
-    if regressors is None and recipe.inputs and not isinstance(new, TimeSeries):
+    options = fit.options
+    if regressors is None and options.inputs.names and not isinstance(new, TimeSeries):
         regressors = new = Table.of(new)
-    series = merging.taken_in(recipe.series, new, reading)
-    if regressors is not None and recipe.inputs is None:
+    series = merging.taken_in(fit.data, new, reading)
+    if regressors is not None and not options.inputs.names:
         raise InputError("This fit has no regressors.")
-    inputs = recipe.inputs and recipe.inputs.extended(series, regressors, options=reading)
-    ended = recipe.ended if ended is None else ended
+    inputs = options.inputs.extended(series, regressors, options=reading)
+    options = dataclasses.replace(
+        options, inputs=inputs, ended=options.ended if ended is None else ended
+    )
     with devices.using(*fit.running(device, precision)):
-        return cooked(dataclasses.replace(recipe, series=series, inputs=inputs, ended=ended), fit)
+        return fit_with(series, options, fit)

@@ -128,7 +128,13 @@ def add(parts: Sequence[Component]) -> Component:
     def joined(name: str) -> Array:
         arrays = [array for array in each(name) if len(array)] or each(name)[:1]
         square = name in ("transition", "disturbance", "covariance")
-        return arrays[0] if len(arrays) == 1 else block_diag(*arrays) if square else jnp.concatenate(arrays)
+        return (
+            arrays[0]
+            if len(arrays) == 1
+            else block_diag(*arrays)
+            if square
+            else jnp.concatenate(arrays)
+        )
 
     starts = np.cumsum([0, *(len(part.loading) for part in parts)]).tolist()
     levels = [
@@ -140,7 +146,9 @@ def add(parts: Sequence[Component]) -> Component:
         **{name: joined(name) for name in (*names, "coefficients", "tables")},
         **{name: functools.reduce(operator.add, each(name)) for name in totals},
         **{name: sum(each(name), ()) for name in ("waves", "columns", "places")},
-        jumps=jnp.concatenate(each("jump_rates")) if any(p.jumps is not None for p in parts) else None,
+        jumps=jnp.concatenate(each("jump_rates"))
+        if any(p.jumps is not None for p in parts)
+        else None,
         sources=tuple(s + j for s, part in zip(starts, parts, strict=False) for j in part.moving),
         level=levels[0] if levels else None,
         has_level=any(part.has_level for part in parts),

@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import betaln, gammaln
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.blocks.base import Block, Parameter, Role, Units, parameter, require_positive
 from jts.blocks.component import Component
-from jts.blocks.nonlinear import LOG_SPREAD, MOST_EXPONENT, bounded_exp
+from jts.blocks.nonlinear import LOG_SPREAD, bounded_exp
 from jts.blocks.priors import LogUniform
 from jts.errors import InputError
+from jts.kernels import families
 
 # A rate is guessed from this many neighbours, and a count is its own best guess from here up.
 NEIGHBOURS, TELLING_COUNT = 15, 10.0
-LARGEST_RATE = 1e18  # that NumPy can draw from
 
 
 class Observation(Block):
@@ -47,8 +47,7 @@ class Observation(Block):
     def log_prob(self, signal: Array, y: Array) -> Array: ...
 
     @abc.abstractmethod
-    def draw(self, rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:
-        """In NumPy, whose counts come many times as fast as JAX's."""
+    def sample(self, key: PRNGKeyArray, signal: Array) -> Array: ...
 
     def variance(self, mean: Array) -> Array:
         return mean
@@ -77,8 +76,8 @@ class Poisson(Observation):
     def log_prob(self, signal: Array, y: Array) -> Array:
         return y * signal - self.mean(signal) - gammaln(y + 1)
 
-    def draw(self, rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:
-        return _poisson(rng, signal, 1.0)
+    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
+        return _counts(key, signal, 0.0)
 
 
 class NegativeBinomial(Observation):
@@ -96,8 +95,8 @@ class NegativeBinomial(Observation):
         ways = -betaln(shape, y + 1) - jnp.log(shape + y)
         return ways + y * odds - (y + shape) * jax.nn.softplus(odds)
 
-    def draw(self, rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:
-        return _poisson(rng, signal, rng.gamma(1 / self.dispersion, self.dispersion, signal.shape))
+    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
+        return _counts(key, signal, self.dispersion)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 + self.dispersion * mean)
@@ -126,8 +125,8 @@ class Bernoulli(Observation):
     def log_prob(self, signal: Array, y: Array) -> Array:
         return y * signal - jax.nn.softplus(signal)
 
-    def draw(self, rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:
-        return 1.0 * (rng.logistic(size=signal.shape) < signal)
+    def sample(self, key: PRNGKeyArray, signal: Array) -> Array:
+        return (jax.random.logistic(key, signal.shape, jnp.float32) < signal).astype(signal.dtype)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
@@ -136,6 +135,8 @@ class Bernoulli(Observation):
         """None, since each value tells too little for one to pay."""
 
 
-def _poisson(rng: np.random.Generator, signal: np.ndarray, factor: Any) -> np.ndarray:
-    rate = factor * np.exp(np.fmin(signal, MOST_EXPONENT))
-    return rng.poisson(np.minimum(rate, LARGEST_RATE)).astype(float)
+def _counts(key: PRNGKeyArray, signal: Array, dispersion: Any) -> Array:
+    """By their quantiles, which come many times as fast as `jax.random`'s counts."""
+    scores, zeros = jax.random.normal(key, signal.shape, jnp.float32), jnp.zeros_like(signal)
+    family = families.NegativeBinomial(zeros, dispersion + zeros, zeros)
+    return family.sample(scores.astype(signal.dtype), families.Signal(signal, zeros, zeros))

@@ -75,7 +75,7 @@ class Columns(Block):
         return Component(columns=self.columns, coefficients=jnp.tile(row, (len(self.columns), 1)))
 
     def unrolled(self, timeline: Timeline) -> Block:
-        return _Loaded(tuple(map(timeline.column, self.columns)), *self.moments())
+        return _Loaded(self.columns, tuple(map(timeline.column, self.columns)), *self.moments())
 
 
 class Regression(Columns):
@@ -207,7 +207,9 @@ class Delay(_Shape):
     def __check_init__(self) -> None:
         listed = isinstance(self.steps, tuple) and 0 < len(self.steps) <= 16
         if not (listed and all(isinstance(n, numbers.Real) and n > 0 for n in self.steps)):
-            raise InputError(f"Delay takes up to 16 steps above 0, as in (3, 12); not {self.steps}.")
+            raise InputError(
+                f"Delay takes up to 16 steps above 0, as in (3, 12); not {self.steps}."
+            )
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -236,6 +238,7 @@ class Profile(_OfOne):
 class _Loaded(Block):
     """Coefficients as states, whose loadings change from step to step."""
 
+    columns: tuple[Column, ...] = eqx.field(static=True)
     values: tuple[Float[Array, " steps"], ...]
     mean: Any
     sd: Any
@@ -252,8 +255,14 @@ def _units_of(prior: Parameter) -> Any:
 
 
 def _require_names(block: str, names: tuple) -> None:
-    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise InputError(f'{block} takes the names of different regressors, as in {block}("price").')
+    if (
+        not names
+        or not all(isinstance(name, str) for name in names)
+        or len(set(names)) < len(names)
+    ):
+        raise InputError(
+            f'{block} takes the names of different regressors, as in {block}("price").'
+        )
 
 
 def _require_sign(sign: int) -> None:

@@ -49,7 +49,9 @@ class Slots(Block):
         if not isinstance(self.index, str) and not (
             isinstance(self.index, numbers.Real) and 2 <= self.index < math.inf
         ):
-            raise InputError(f"Slots takes a period of 2 steps or more, or a name; not {self.index}.")
+            raise InputError(
+                f"Slots takes a period of 2 steps or more, or a name; not {self.index}."
+            )
         if not (isinstance(self.peaks, numbers.Real) and 0 <= self.peaks <= 0.2):
             raise InputError(f"Slots' peaks is a chance from 0 to 0.2, not {self.peaks}.")
         require_count(f"The size of Slots({self.index!r})", self.place.size, MOST_SLOTS)
@@ -62,7 +64,9 @@ class Slots(Block):
 
     @property
     def place(self) -> Place:
-        usual = CALENDAR_SIZES.get(self.index) if isinstance(self.index, str) else math.ceil(self.index)
+        usual = (
+            CALENDAR_SIZES.get(self.index) if isinstance(self.index, str) else math.ceil(self.index)
+        )
         times = self.times and Column(self.times[0], "profile", self.times[1])
         return Place(self.index, self.size or usual, times, self.peaks > 0)  # type: ignore[arg-type]
 
@@ -75,7 +79,9 @@ class Slots(Block):
 
         def step(table: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             slot, noise = now
-            value = jnp.where(table[slot, 1], table[slot, 0] + self.drift * noise, self.scale * noise)
+            value = jnp.where(
+                table[slot, 1], table[slot, 0] + self.drift * noise, self.scale * noise
+            )
             used = table.at[slot].set(jnp.stack([value, 1]))
             return jnp.where(slot < 0, table, used), jnp.where(slot < 0, 0, value)
 

@@ -71,7 +71,9 @@ class Either(Block):
     def __check_init__(self) -> None:
         blocks = isinstance(self.model, Block) and isinstance(self.counts, Counts)
         if self.by is not None or not blocks or not 0.02 <= self.chance <= 0.98:
-            raise InputError("Either takes a model, a Counts(model), and a chance from 0.02 to 0.98.")
+            raise InputError(
+                "Either takes a model, a Counts(model), and a chance from 0.02 to 0.98."
+            )
 
     def lower(self) -> Component:
         raise InputError("Either must enclose the whole model.")

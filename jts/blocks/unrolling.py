@@ -17,7 +17,7 @@ from jts.blocks import component
 from jts.blocks.base import Block, Role, Sum, terms
 from jts.blocks.component import Column, Component, Place
 from jts.blocks.keyed import By
-from jts.blocks.linear import Moving, Noise
+from jts.blocks.linear import Maybe, Moving, Noise
 from jts.blocks.nonlinear import HeavyNoise, Known, Nonlinear, exp
 from jts.blocks.observations import Observation
 from jts.errors import InputError
@@ -60,6 +60,7 @@ class Linear(NamedTuple):
     dynamic: Float[Array, "steps p"]  # the two parts of the loading
     design: Float[Array, "steps q"]
     known: Float[Array, "terms steps"]  # the terms that are drawn paths, which need no states
+    coefficients: dict[Column, int]  # the state of each column's, where its block is a term
 
     @property
     def offset(self) -> Float[Array, " steps"]:
@@ -83,6 +84,7 @@ class Unrolling:
     inputs: Inputs | None = None
     found: list[Demand] = dataclasses.field(default_factory=list)
     moving: dict[str, Array] = dataclasses.field(default_factory=dict)
+    coefficients: dict[Column, Array] = dataclasses.field(default_factory=dict)
     by: By | None = None  # of the nearest shared block around
     start_owners: list[By | None] = dataclasses.field(default_factory=list)
     shock_owners: list[By | None] = dataclasses.field(default_factory=list)
@@ -126,6 +128,13 @@ class Unrolling:
         given = self._fields(model, skip="model")
         assert isinstance(given, Observation)
         return given, self.path(model.model, None if y is None else given.guide(y))
+
+    def parts(self, linear: Linear, states: Float[Array, "steps d"]) -> Float[Array, "terms steps"]:
+        """`linear.parts`, with a note of the coefficients among the states."""
+        self.coefficients.update(
+            {column: states[:, at] for column, at in linear.coefficients.items()}
+        )
+        return linear.parts(states)
 
     def block(self, block: Block, guide: Guide | None = None) -> Block:
         """A linear block, with a path in the place of each parameter that varies."""
@@ -190,14 +199,14 @@ class Unrolling:
         states = kalman.generate(space, start, jnp.array(shocks).reshape(size, len(self.clock)).T)
         white = jnp.sqrt(space.noise) * self.noise() if demand.noise else 0.0
         if guide is None or not (demand.shocks.any() or demand.noise):
-            parts = linear.parts(states)
+            parts = self.parts(linear, states)
             return Path(parts.sum(axis=0) + white, parts, linear.has_level)
 
         pseudo, variance = guide
         blurred = space._replace(noise=space.noise + variance)
         errors = white + jnp.sqrt(variance) * self.noise()
         drawn = kalman.Simulated(states, linear.parts(states).sum(axis=0) + errors)
-        parts = linear.parts(kalman.conditioned(blurred, drawn, pseudo))
+        parts = self.parts(linear, kalman.conditioned(blurred, drawn, pseudo))
         signal, seen = parts.sum(axis=0), ~jnp.isnan(pseudo)
         filled = jnp.nan_to_num(pseudo)
         signal += white + seen * (filled - signal - errors) * space.noise / blurred.noise
@@ -251,4 +260,9 @@ def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
         dynamic,
         design,
         known,
+        {c: sum(sizes[:n]) + at for n, p in enumerate(parts) for at, c in enumerate(_columns(p))},
     )
+
+
+def _columns(term: Block) -> tuple[Column, ...]:
+    return getattr(term.block if isinstance(term, Maybe) else term, "columns", ())

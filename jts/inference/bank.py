@@ -4,8 +4,8 @@ Where series teach each other, all weigh the same candidates, and the table of t
 the pooled prior. Where the bank refines, each series then draws more of its own, as it needs.
 """
 
-import functools
 import math
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -20,13 +20,12 @@ from jts.inference.coefficients import Beliefs
 from jts.inference.filtering import Filtered, Worth
 from jts.inference.importance import Effort, effective_size, normalised
 from jts.inference.lowering import Problem
-from jts.inference.space import TRANSFORM
+from jts.inference.space import TRANSFORM, Space
 from jts.inference.tables import Table
 from jts.kernels import devices
 from jts.kernels.batching import power_of_two, take
-from jts.kernels.lanes import WINDOW, Lanes
+from jts.kernels.lanes import WINDOW, Lanes, overall_scale
 
-import os
 O = dict(PILOT=128, WIDE=32, RES=0.25)
 O.update(eval("dict(%s)" % os.environ.get("OB", "")))
 # The candidates that are filtered at once, and that a series keeps unless it is told otherwise.
@@ -40,7 +39,7 @@ LENDERS, MOST_POOLS, POOLING_ROUNDS = 2048, 128, 8
 # A series is refined until its weights are worth this many candidates, for up to so many rounds.
 WANTED, ROUND, MOST_ROUNDS = 100, 64, 64
 # The draws of the parameters that a refined series keeps for its summaries.
-DRAWS = 512
+DRAWS = 256
 
 
 class Population(NamedTuple):
@@ -64,28 +63,59 @@ class Particles(NamedTuple):
 
 class Found(NamedTuple):
     particles: Particles
-    draws: Float[Array, "series draws k"] | None  # more scores, of equal weight
+    # More parameters, of equal weight, and the squared overall scale under each.
+    draws: tuple[Float[Array, "series draws k"], Float[Array, "series draws"]] | None
     log_evidence: Float[Array, " series"]
     effective_size: Float[Array, " series"]
     population: Population | None
 
 
-def fit(key: PRNGKeyArray, problem: Problem, table: Table, known: Population | None = None) -> Found:
+def fit(
+    key: PRNGKeyArray,
+    problem: Problem,
+    table: Table,
+    measured: tuple,
+    known: Population | None = None,
+) -> Found:
     """A `known` population, of a larger table, supplies the candidates and the pooled prior."""
     bank, space, rows = problem.bank, problem.space, np.arange(len(table))
-    measured = table.measured(functools.partial(filtering.measured, space))
     kept, refines = bank.kept or LANES, bank.refine and set(space.priors) - {TRANSFORM}
     if refines and math.isinf(bank.pooling):
         return _refined(key, problem, table, measured, None)
     population = known or devices.run(_first, key, problem=problem)
-    if not known and len(table) > PILOT and len(population.scores) > THINNED and math.isfinite(bank.pooling):
+    worth, large = None, len(table) > PILOT
+    if not known and math.isfinite(bank.pooling) and (bank.generations or large):
         worth = _weighed(problem, table, measured, population, rows[:PILOT])
-        weights, _ = _pooled(problem, population, worth, table.pools[:PILOT], known=False)
-        population = devices.run(_thinned, population, weights.log_weights)
+        for generation in range(bank.generations):
+            weights, _ = _pooled(problem, population, worth, table.pools[:PILOT], known=False)
+            children = devices.run(
+                _bred,
+                jax.random.fold_in(key, generation),
+                population.scores,
+                weights.log_weights,
+                problem=problem,
+            )
+            more = _weighed(
+                problem, table, measured, population._replace(scores=children), rows[:PILOT]
+            )
+            worth = Worth(
+                *(_joined(a, b, axis=-1) for a, b in zip(worth[:3], more[:3], strict=True)),
+                *worth[3:],
+            )
+            scores = _joined(population.scores, children)
+            population = devices.run(_unpooled, scores, np.full(len(scores), -np.log(len(scores))))
+        if large:
+            weights, _ = _pooled(problem, population, worth, table.pools[:PILOT], known=False)
+            population, worth = (
+                devices.run(_thinned, population, weights.log_weights, count=THINNED),
+                None,
+            )
     if once := len(population.scores) == kept and not refines:
         values = devices.run(_values, population.scores, problem=problem)
         particles = table.map(_settle, problem, rows, measured, _repeated(values, len(rows)))
-    worth = particles.worth if once else _weighed(problem, table, measured, population, rows)
+    worth = (
+        particles.worth if once else worth or _weighed(problem, table, measured, population, rows)
+    )
     weights, population = _pooled(problem, population, worth, table.pools, bool(known))
     if refines:
         return _refined(key, problem, table, measured, population)
@@ -100,16 +130,29 @@ def continued(problem: Problem, _: Any, row: Panel, old: Particles) -> tuple[Par
     """With the steps of `row` taken in. And the log probability of its values, given the earlier."""
     state = old.filtered.state
     state = state._replace(errors=jnp.broadcast_to(state.errors, (WINDOW, len(old.log_weights))))
-    new = _particles(problem, *filtering.continued(problem, old.filtered._replace(state=state), row))
-    before, after = ((each.log_likelihood, each.score(problem.bank)) for each in (old.worth, new.worth))
+    new = _particles(
+        problem, *filtering.continued(problem, old.filtered._replace(state=state), row)
+    )
+    before, after = (
+        (each.log_likelihood, each.score(problem.bank)) for each in (old.worth, new.worth)
+    )
     gains = [jnp.where(b > -jnp.inf, a - b, -jnp.inf) for a, b in zip(after, before, strict=True)]
     log_probability = logsumexp(old.log_weights + gains[0]) - logsumexp(old.log_weights)
     return new._replace(log_weights=old.log_weights + gains[1]), log_probability
 
 
-def beliefs(problem: Problem, particles: Particles) -> Beliefs:
+def reweighed(old: Found, particles: Particles, gain: Float[Array, " series"]) -> Found:
+    """`old` with particles that have been `continued`."""
+    before, after = (
+        effective_size(normalised(each.log_weights)) for each in (old.particles, particles)
+    )
+    size = old.effective_size * after / (before + 1e-30)
+    return Found(particles, old.draws, old.log_evidence + gain, size, old.population)
+
+
+def beliefs(space: Space, particles: Particles) -> Beliefs:
     """What the table's other series say of each one's pooled coefficients."""
-    (count, columns, _), pools = particles.effects[0].shape, problem.space.shape.columns
+    (count, columns, _), pools = particles.effects[0].shape, space.columns
     if count <= coefficients.FEWEST_LENDERS or not any(column.pooled for column in pools):
         return Beliefs(np.zeros((count, columns)), np.zeros((count, columns)))  # type: ignore[arg-type]
     inputs = _padded((*particles.effects, particles.log_weights, np.arange(count) < LENDERS))
@@ -122,14 +165,18 @@ class _Weights(NamedTuple):
     effective_size: Float[Array, " series"]
 
 
-def _weighed(problem: Problem, table: Table, measured: tuple, population: Population, rows: np.ndarray) -> Worth:
+def _weighed(
+    problem: Problem, table: Table, measured: tuple, population: Population, rows: np.ndarray
+) -> Worth:
     """Every candidate's worth for each of `rows`, through the program that settles the kept ones."""
     lanes, count = problem.bank.kept or LANES, len(population.scores)
     turns = np.resize(np.arange(count), (-(-count // lanes), lanes))
     values = devices.run(_values, population.scores, problem=problem)[turns]
     own = values[np.tile(np.arange(len(turns)), len(rows))]
     items = np.repeat(rows, len(turns))
-    worth = table.map(_settle, problem, items, take(measured, items), own, keep=lambda found: found.worth)
+    worth = table.map(
+        _settle, problem, items, take(measured, items), own, keep=lambda found: found.worth
+    )
 
     def joined(leaf: Any) -> Any:
         blocks = leaf.reshape(len(rows), len(turns), *leaf.shape[1:])
@@ -148,13 +195,23 @@ def _pooled(
     first, population = devices.run(_learned, population, *inputs, problem=problem)
     if len(pools) == count:
         return take(first, slice(count)), population
-    rest = _in_parts(_informed, take((worth, pools), slice(count, None)), population, problem=problem)
+    rest = _in_parts(
+        _informed, take((worth, pools), slice(count, None)), population, problem=problem
+    )
     return jax.tree.map(_joined, first, rest), population
 
 
-def _refined(key: PRNGKeyArray, problem: Problem, table: Table, measured: tuple, population: Population | None) -> Found:
+def _refined(
+    key: PRNGKeyArray,
+    problem: Problem,
+    table: Table,
+    measured: tuple,
+    population: Population | None,
+) -> Found:
     rows = np.arange(len(table))
-    values, log_weights, *found = table.map(_refine, problem, rows, measured, common=(key, population))
+    values, log_weights, *found = table.map(
+        _refine, problem, rows, measured, common=(key, population)
+    )
     particles = table.map(_settle, problem, rows, measured, values)
     return Found(particles._replace(log_weights=log_weights), *found, population)
 
@@ -176,7 +233,6 @@ def _refine(problem: Problem, common: tuple, row: Panel, measured: tuple) -> tup
     (key, population), space, bank = common, problem.space, problem.bank
     key = jax.random.fold_in(key, row.streams)
 
-    @jax.jit
     def weigh(scores: Array) -> Array:
         found, lanes, _ = filtering.filtered(problem, space.values(scores), row, measured)
         worth = filtering.worth(problem, lanes, found)
@@ -185,17 +241,21 @@ def _refine(problem: Problem, common: tuple, row: Panel, measured: tuple) -> tup
             # A candidate of its own takes the pooled prior of the nearest that all series weighed.
             distances = jnp.sum((scores[:, None] - population.scores[None]) ** 2, axis=2)
             nearest = distances.argmin(axis=1)
-            own = Population(None, *(part[..., nearest] for part in population[1:4]), population.counts)
+            own = Population(
+                None, *(part[..., nearest] for part in population[1:4]), population.counts
+            )
             score = _lent(problem, own, score, row.pools)
-        return jnp.stack([exact, score], axis=1)
+        return jnp.stack([overall_scale(lanes.scale_prior, found.state), exact, score], axis=1)
 
     first = -(-bank.candidates // ROUND)
     wanted = jnp.where(row.lengths > 0, max(WANTED, bank.kept or 0), 0)
-    found = importance.adapted(key, weigh, len(space.priors), Effort(first, first + MOST_ROUNDS, ROUND, wanted))
+    effort = Effort(first, MOST_ROUNDS, ROUND, wanted).suited(len(space.priors), space.rugged)
+    found = importance.adapted(key, weigh, len(space.priors), effort, width=3)
     weights = normalised(found.log_weights)
-    draws = found.scores[importance.resampled(weights, DRAWS)].astype(jnp.float32)
+    drawn = importance.resampled(weights, DRAWS)
+    draws = space.values(found.scores[drawn]), found.logs[drawn, 0]
     picks, chances = importance.thinned(weights, bank.kept or LANES)
-    log_evidence = logsumexp(found.log_prior + found.logs[:, 0])
+    log_evidence = logsumexp(found.log_prior + found.logs[:, 1])
     values = space.values(found.scores[picks])
     return values, jnp.log(weights[picks] / chances), draws, log_evidence, effective_size(weights)
 
@@ -214,9 +274,25 @@ def _values(scores: Array, problem: Problem) -> Array:
     return problem.space.values(scores)
 
 
-def _thinned(population: Population, log_weights: Array) -> Population:
-    demand = (1 - RESERVE) * normalised(log_weights).mean(axis=0) + RESERVE * jnp.exp(population.log_prior)
-    picks, chances = importance.thinned(demand, THINNED)
+def _bred(key: PRNGKeyArray, scores: Array, log_weights: Array, problem: Problem) -> Array:
+    bank = problem.bank
+    keys = jax.random.split(key, 4)
+    own = log_weights[
+        jax.random.permutation(keys[3], len(log_weights))[np.arange(bank.brood) % len(log_weights)]
+    ]
+    ranks = jnp.sum(own[:, :, None] < own[:, None], axis=2)
+    first, second = scores[
+        jax.random.categorical(keys[0], -ranks / bank.parents, shape=(2, bank.brood))
+    ]
+    mixed = jnp.where(jax.random.uniform(keys[1], first.shape) < 0.5, first, second)
+    return bank.rho * mixed + math.sqrt(1 - bank.rho**2) * jax.random.normal(keys[2], first.shape)
+
+
+def _thinned(population: Population, log_weights: Array, count: int) -> Population:
+    demand = (1 - RESERVE) * normalised(log_weights).mean(axis=0) + RESERVE * jnp.exp(
+        population.log_prior
+    )
+    picks, chances = importance.thinned(demand, count)
     return _unpooled(population.scores[picks], population.log_prior[picks] - jnp.log(chances))
 
 
@@ -241,7 +317,9 @@ def _learned(
 
     def vote(_: int, weights: Array) -> Array:
         others = population._replace(votes=members @ weights)
-        return normalised(_lent(problem, others, scores, pools, weights) + population.log_prior[None])
+        return normalised(
+            _lent(problem, others, scores, pools, weights) + population.log_prior[None]
+        )
 
     weights = jax.lax.fori_loop(0, POOLING_ROUNDS, vote, jnp.zeros_like(scores, float))
     population = population._replace(votes=members @ weights)
@@ -257,13 +335,17 @@ def _informed(
     return _Weights(log_weights, log_evidence, effective_size(normalised(log_weights)))
 
 
-def _lent(problem: Problem, population: Population, scores: Array, pools: Array, own: Any = None) -> Array:
+def _lent(
+    problem: Problem, population: Population, scores: Array, pools: Array, own: Any = None
+) -> Array:
     """The scores with what their pools say. `own` are the votes that these series gave."""
     bank, votes, counts = problem.bank, population.votes[pools], population.counts[pools][..., None]
     share = bank.agreement * counts / (counts + 3)
     scores = (1 - share) * scores + share * population.totals[pools] / jnp.maximum(counts, 1)
     others = jnp.maximum(votes - (0 if own is None else own), 0)
-    return scores + jnp.log1p(others / (bank.pooling * jnp.exp(jnp.broadcast_to(population.log_prior, others.shape))))
+    return scores + jnp.log1p(
+        others / (bank.pooling * jnp.exp(jnp.broadcast_to(population.log_prior, others.shape)))
+    )
 
 
 def _from_best(scores: Array) -> Array:
@@ -292,7 +374,9 @@ def _in_parts(function: Any, each: tuple, common: Any, **static: Any) -> Any:
     """`function(common, *each)`, for up to `LENDERS` series at a time."""
     count = len(jax.tree.leaves(each)[0])
     parts = [
-        devices.run(function, common, *_padded(take(each, slice(at, at + LENDERS)), count), **static)
+        devices.run(
+            function, common, *_padded(take(each, slice(at, at + LENDERS)), count), **static
+        )
         for at in range(0, count, LENDERS)
     ]
     return take(jax.tree.map(_joined, *parts), slice(count))
@@ -303,7 +387,8 @@ def _padded(tree: Any, most: int | None = None) -> Any:
     count = len(jax.tree.leaves(tree)[0])
     size = max(power_of_two(max(count, min(most or 0, LENDERS))), PILOT)
     return jax.tree.map(
-        lambda x: x.__array_namespace__().pad(x, [(0, size - count)] + [(0, 0)] * (x.ndim - 1)), tree
+        lambda x: x.__array_namespace__().pad(x, [(0, size - count)] + [(0, 0)] * (x.ndim - 1)),
+        tree,
     )
 
 

@@ -5,13 +5,13 @@ product of effects: the table's and each key group's, from the other series in t
 shrunk by how much of it is noise, which shows in the difference between odd and even cycles.
 """
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-import os
 O = dict(COARSE=52, CROSS=1)
 O.update(eval("dict(%s)" % os.environ.get("OG", "")))
 # A season that is no whole number of steps, such as a year of days, has this many places.
@@ -70,7 +70,9 @@ def factors(
     A cycle's factors come from the cycles of the other parity. Otherwise a shock that all series
     had would seem to have been foreseen.
     """
-    actual, expected = (np.concatenate([t[:, ::-1], t.sum(axis=1, keepdims=True)], 1) for t in tallies)
+    actual, expected = (
+        np.concatenate([t[:, ::-1], t.sum(axis=1, keepdims=True)], 1) for t in tallies
+    )
     found = np.ones_like(actual)
     for members in groupings:
         exposure = expected * found[:, 2:]
@@ -83,7 +85,10 @@ def factors(
         usual = np.median(_ratio(noise, level)[noise > 0]) if noise.any() else 0.01
         noise = np.where(both.any(axis=1), np.maximum(noise, 1e-6 * level), usual * level)
         exposure = expected * found
-        excess, precision = _ratio(actual - exposure, exposure), _ratio(exposure, noise[:, None, None])
+        excess, precision = (
+            _ratio(actual - exposure, exposure),
+            _ratio(exposure, noise[:, None, None]),
+        )
         weights = precision / (1 + _spread(excess[:, 2], precision[:, 2]) * precision)
         adding = sparse.csr_array((np.ones(len(members)), (members, np.arange(len(members)))))
         mass, pull = (
@@ -91,7 +96,9 @@ def factors(
             for part in (weights, weights * excess)
         )
         between = _spread(_ratio(pull[:, 2], mass[:, 2]), mass[:, 2])
-        effect = between * (pull[members] - weights * excess) / (1 + between * (mass[members] - weights))
+        effect = (
+            between * (pull[members] - weights * excess) / (1 + between * (mass[members] - weights))
+        )
         found *= np.maximum(1 + effect, LEAST_EFFECT)
     if not O["CROSS"]:
         found[:, :2] = found[:, 2:]
@@ -99,7 +106,9 @@ def factors(
 
 
 def own(tallies: Float[np.ndarray, "2 n 2 places"]) -> Float[np.ndarray, "n 3 places"]:
-    actual, expected = (np.concatenate([t[:, ::-1], t.sum(axis=1, keepdims=True)], 1) for t in tallies)
+    actual, expected = (
+        np.concatenate([t[:, ::-1], t.sum(axis=1, keepdims=True)], 1) for t in tallies
+    )
     return np.maximum(1 + _ratio(actual - expected, expected), LEAST_EFFECT)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.scipy.special import log_ndtr, ndtr, ndtri
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jts.inference.design import Design
+from jts.inference.design import Design, effects
 from jts.inference.measures import Measures
 from jts.inference.space import WIDE, Space
 from jts.kernels import linalg
@@ -41,11 +41,10 @@ class Columns(NamedTuple):
     scale: Float[Array, " lanes"]  # the square of the overall one
 
     @staticmethod
-    def of(space: Space, lanes: Lanes, state: State, measures: Measures, design: Design) -> "Columns":
-        slopes, shares = measures.slopes[lanes.kinds], []
-        for column in space.shape.columns:
-            size = design.standards[column.name].scale if column.kind == "spread" else 1
-            shares.append(1 / (measures.usual + 0 * slopes if column.kind == "data" else slopes * size))
+    def of(
+        space: Space, lanes: Lanes, state: State, measures: Measures, design: Design
+    ) -> "Columns":
+        shares = [effects(column, design, measures)[lanes.kinds] for column in space.columns]
         scale = lanes.system.family.overall_scale(overall_scale(lanes.scale_prior, state))
         table = jnp.array(shares, scale.dtype).reshape(-1, len(scale))
         return Columns(space, table, measures.usual.astype(scale.dtype), scale)
@@ -56,7 +55,7 @@ class Columns(NamedTuple):
 
     @property
     def signs(self) -> np.ndarray:
-        return np.array([column.sign for column in self.space.shape.columns], int)
+        return np.array([column.sign for column in self.space.columns], int)
 
     def marginals(self, moments: Moments) -> tuple[Float[Array, "columns lanes"], Array]:
         """Means and variances, as in `Beliefs`."""
@@ -67,7 +66,7 @@ class Columns(NamedTuple):
     def log_agreement(self, moments: Moments) -> Float[Array, " lanes"]:
         """What the signs and the stated priors add to the log likelihood, each taken by itself."""
         (means, variances), logs = self.marginals(moments), jnp.zeros_like(self.scale)
-        for place, column in enumerate(self.space.shape.columns):
+        for place, column in enumerate(self.space.columns):
             mean, variance = means[place], variances[place]
             if column.kind == "spread" and (prior := self.space.stated.get(column.name)):
                 centre, sd = prior.loc / self.usual, prior.scale / self.usual
@@ -77,11 +76,13 @@ class Columns(NamedTuple):
                 logs += log_ndtr(column.sign * mean * jax.lax.rsqrt(variance)) + np.log(2)
         return logs
 
-    def believed(self, moments: Moments, beliefs: Beliefs) -> tuple[Moments, Float[Array, " lanes"]]:
+    def believed(
+        self, moments: Moments, beliefs: Beliefs
+    ) -> tuple[Moments, Float[Array, " lanes"]]:
         """The state given the beliefs, and the sum of their squared standard distances from it."""
         centres, precisions = (part.astype(self.scale.dtype) for part in beliefs)
         told = []
-        for place, column in enumerate(self.space.shape.columns):
+        for place, column in enumerate(self.space.columns):
             if column.kind == "spread" and (prior := self.space.stated.get(column.name)):
                 centres = centres.at[place].set(prior.loc / self.usual)
                 precisions = precisions.at[place].set((self.usual / prior.scale) ** 2)
@@ -126,12 +127,20 @@ class Columns(NamedTuple):
             return moves, None
 
         keys = jax.random.split(key, SIGN_SWEEPS if len(places) > 1 else 1)
-        moves = jax.lax.scan(sweep, jnp.zeros((len(places), *factors.shape), factors.dtype), keys)[0]
+        moves = jax.lax.scan(sweep, jnp.zeros((len(places), *factors.shape), factors.dtype), keys)[
+            0
+        ]
         directions = [jnp.sum(part[:, :, None] * precision[None], axis=1) for part in cross]
-        impulses = [Impulse(Gain(*(d[:, at] for d in directions)), moves[at]) for at in range(len(places))]
+        impulses = [
+            Impulse(Gain(*(d[:, at] for d in directions)), moves[at]) for at in range(len(places))
+        ]
         for place in places:
-            gain = Gain(moments.cross_covariance[:, place], moments.coefficient_covariance[:, place])
-            moments = conditioned(moments, gain, 0 * self.scale, 1 / (gain.coefficients[place] + 1e-30))
+            gain = Gain(
+                moments.cross_covariance[:, place], moments.coefficient_covariance[:, place]
+            )
+            moments = conditioned(
+                moments, gain, 0 * self.scale, 1 / (gain.coefficients[place] + 1e-30)
+            )
         centre = moves.mean(axis=(1, 2))
         return moments, impulses, jnp.sum(centre[:, None] * centre * precision, (0, 1)) / self.scale
 
@@ -143,7 +152,11 @@ def pooled(
 
     def column(both: tuple[Array, Array]) -> Beliefs:
         known = jnp.isfinite(both[0] + both[1])
-        mean, variance, used = jnp.where(known, both[0], 0), jnp.where(known, both[1], 1), known & lends
+        mean, variance, used = (
+            jnp.where(known, both[0], 0),
+            jnp.where(known, both[1], 1),
+            known & lends,
+        )
         typical = jnp.exp(jnp.sum(used * jnp.log(mean**2 + variance)) / jnp.maximum(used.sum(), 1))
         between = SPREADS[:, None] ** 2 * typical
         every = 1 / (variance[None] + between)
@@ -161,7 +174,9 @@ def pooled(
 def _above(bound: Array, share: Array) -> Array:
     """A standard normal beyond `bound`, at this share of its tail. Far out, the tail is exponential."""
     near = -ndtri(ndtr(-jnp.minimum(bound, 5)) * share)
-    return jnp.where(bound < 5, jnp.maximum(near, bound), bound - jnp.log(share) / jnp.maximum(bound, 5))
+    return jnp.where(
+        bound < 5, jnp.maximum(near, bound), bound - jnp.log(share) / jnp.maximum(bound, 5)
+    )
 
 
 def _log_normal(error: Array, variance: Array) -> Array:

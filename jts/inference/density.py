@@ -13,25 +13,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jts.blocks import binding, priors
+from jts.blocks import binding
 from jts.blocks.base import Block, Landscape, Units, terms
+from jts.blocks.component import Column
 from jts.blocks.observations import Observation
-from jts.blocks.unrolling import Demand, Linear, Unrolling
-from jts.inference.space import OVERALL_SCALE, Space
-from jts.inference.panel import BORROWED_COUNT, Panel
+from jts.blocks.unrolling import Demand, Inputs, Linear, Unrolling
+from jts.data.panel import Panel
+from jts.inference import design
+from jts.inference.design import Design
+from jts.inference.lowering import BORROWED_COUNT
+from jts.inference.measures import Measures
+from jts.inference.space import OVERALL_SCALE, REMEMBERED, Space
 from jts.kernels import compiling, kalman
+from jts.kernels.batching import take
 from jts.kernels.conjugate import log_gamma_integral
 from jts.kernels.precision import eagerly
 
-REMEMBERED = 128
 SAMPLED = 2**20  # values that tell the sizes of a panel
 DRAWS_AT_ONCE = 32
 
 
 class Data(NamedTuple):
-    """A series in the panel's units, with the sizes that the default priors adapt to."""
+    """A series from its first value on, with the sizes that the default priors adapt to."""
 
     y: Float[Any, "*n steps"]  # NaN where missing, and past its end
     clock: Float[Any, "*n steps"]
@@ -40,47 +45,42 @@ class Data(NamedTuple):
     step: Any
     low: Any  # bounds of the overall scale
     high: Any
-    borrowed: Any  # as in `Panel.borrowed_steps`
+    borrowed: Any  # as in `Measures`
     centre: Any = None  # of the levels left open, in a shared model
     spread: Any = None
-    columns: Any = None  # of regressors
+    columns: Float[Any, "*n steps r"] | None = None  # of `Density.columns`
+    slots: Int[Any, "*n steps tables"] | None = None
 
     @staticmethod
-    def of(panel: Panel, kind: int = 0, clock: np.ndarray | None = None) -> "Data":
-        """Under the panel's transform number `kind`. A longer `clock` adds steps to forecast."""
-        clock = panel.clock if clock is None else clock
-        steps, rows = panel.values.shape[1] + len(clock) - len(panel.clock), slice(None)
-        seen = np.pad(panel.observed, [(0, 0), (0, steps - panel.values.shape[1])])
-        times = clock[np.minimum(panel.phases[:, None] + np.arange(steps), len(clock) - 1)]
-        tables = (panel.spreads, panel.moves, *panel.scale_ranges)
-        size, step, low, high = ((table / panel.units)[:, kind] for table in tables)
-        return Data(
-            np.where(seen, panel.z(rows, steps)[:, kind], np.nan),
-            (times - times[:, :1]).astype(float),
-            panel.ends - 1.0,
-            size,
-            step,
-            low,
-            high,
-            panel.borrowed_steps[:, kind],
+    def of(
+        space: Space, row: Panel, measured: tuple[Measures, Design], common: "Data | None" = None
+    ) -> "Data":
+        """Series that share a model have the `common` sizes, and all begin at the first step."""
+        (measures, standards), seen = measured, ~jnp.isnan(row.values)
+        y = (
+            row.values
+            if space.observed
+            else take(measures.transform, 0).apply(measures.changes(row.values))[0]
         )
+        columns = design.matrix(_columns(space), standards, measures, row, space.centred)[0][:, 0]
+        own = y, row.clock, columns, design.slots(space.places, row)
+        first = jnp.argmax(seen) * (not space.shared)
+        y, clock, columns, slots = (jnp.roll(part, -first, axis=0) for part in own)
+        if common:
+            return common._replace(y=y, clock=clock, columns=columns, slots=slots)
+        span = len(seen) - 1.0 - jnp.argmax(seen[::-1]) - first
+        sizes = take((measures.spread, measures.step, *measures.scale_range, measures.borrowed), 0)
+        return Data(y, clock - clock[0], span, *sizes, columns=columns, slots=slots)
 
     @staticmethod
-    def common(panel: Panel) -> tuple[Float[np.ndarray, "n steps"], "Data"]:
-        """The values of series that share a model and their times, and the sizes of them all."""
-        y = np.where(panel.observed, panel.z(slice(None), panel.values.shape[1])[:, 0], np.nan)
+    def common(y: Float[np.ndarray, "n steps"], clock: np.ndarray) -> "Data":
+        """The sizes of series that share a model and their times."""
         some = y[:: max(y.size // SAMPLED, 1)]
         changes, spread = abs(np.diff(some, axis=1)), np.nanstd(some)
         size = np.nanmean(abs(some)) or 1.0
         step = changes[changes > 0].mean() if (changes > 0).any() else spread or size
         sizes = y.shape[1] - 1, size, step, step, step, 0, np.nanmean(some), 2 * (spread + step)
-        return y, Data(None, panel.clock, *map(np.float64, sizes))
-
-    @staticmethod
-    def shared(panel: Panel, clock: np.ndarray | None = None) -> "Data":
-        """`common`, repeated for each series."""
-        own, (_, common) = Data.of(panel, clock=clock), Data.common(panel)
-        return Data(own.y, own.clock, *(np.full(len(own.y), size) for size in common[2:-1]))
+        return Data(None, clock, *map(np.float64, sizes))
 
 
 class Scores(NamedTuple):
@@ -98,26 +98,29 @@ class Weighed(NamedTuple):
 class Realised(NamedTuple):
     """One draw of the states, given the values, and of values like them."""
 
-    expected: Float[Array, "terms steps"]  # the values' mean, from the terms up to each
-    values: Float[Array, " steps"]  # with counts, the signal that `observation` draws them from
-    observation: Observation | None
+    parts: Float[Array, "terms steps"]  # of the signal
+    values: Float[Array, " steps"]
+    coefficients: Float[Array, "columns steps"]  # NaN for a column inside another block
     moving: dict[str, Float[Array, " steps"]]  # the parameters that are paths
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Density:
     space: Space
-    values: tuple[Callable[[Array], Array], ...]  # of each parameter, from its score
 
     @staticmethod
-    def of(model: Block) -> "Density":
-        """The same model gives the same object, so that what was compiled for it serves again."""
-        leaves, structure = jax.tree.flatten(model)
-        return _density(_Same((structure, *(np.asarray(leaf).tobytes() for leaf in leaves)), model))
+    @functools.lru_cache(REMEMBERED)
+    def of(space: Space) -> "Density":
+        """The same space gives the same object, so that what was compiled for it serves again."""
+        return Density(space)
 
     @property
     def names(self) -> list[str]:
-        return list(self.space.priors)
+        return self.space.names
+
+    @property
+    def values(self) -> tuple[Callable[[Array], Array], ...]:
+        return self.space.quantiles
 
     @property
     def terms(self) -> tuple[Block, ...]:
@@ -132,7 +135,7 @@ class Density:
         """One that has run, and so knows the normals that the model's paths take."""
 
         def run(unrolling: Unrolling) -> list[Demand]:
-            scores = jnp.zeros(len(self.values)).at[self.marked(Landscape.SWITCH)].set(-8.0)
+            scores = jnp.zeros(len(self.values)).at[self.space.marked(Landscape.SWITCH)].set(-8.0)
             data = Data(jnp.ones(3), unrolling.clock, *jnp.ones(6))
             self.given(self.bound(scores, data.step, data).model, unrolling, data.y)
             return unrolling.found
@@ -145,7 +148,7 @@ class Density:
             used = Unrolling(clock, jnp.asarray(starts), clock[None], demands)
             if not steady:
                 jax.eval_shape(lambda: run(used) is None)
-        return dataclasses.replace(used, moving={}, log_weight=0.0)
+        return dataclasses.replace(used, moving={}, coefficients={}, log_weight=0.0)
 
     @property
     def starts(self) -> int:
@@ -158,12 +161,7 @@ class Density:
     @property
     def jumpy(self) -> np.ndarray:
         """The positions of the parameters that no gradient leads to."""
-        return self.marked(Landscape.RUGGED, Landscape.SWITCH)
-
-    def marked(self, *landscapes: Landscape) -> np.ndarray:
-        """The positions of the parameters along which the likelihood is so."""
-        known = self.space.survey.landscapes
-        return np.flatnonzero([known.get(name) in landscapes for name in self.names])
+        return self.space.marked(Landscape.RUGGED, Landscape.SWITCH)
 
     def dimensions(self, steps: int) -> int:
         return len(self.values) + self.starts + self.width * steps
@@ -185,17 +183,17 @@ class Density:
             lambda name, _: self.values[places[name]](scores[places[name]]), sigma, data
         )
 
-    @functools.partial(compiling.jit, effort=compiling.HASTY, static_argnums=0)
-    def bound_draws(self, z: Array, sigmas: Array, data: Data) -> binding.Bound:
-        return jax.vmap(self.bound, (0, 0, None))(z[:, : len(self.values)], sigmas, data)
-
     def bound_to(self, sample: binding.Sampler, sigma: Array, data: Data) -> binding.Bound:
         level = None if data.centre is None else (data.centre, data.spread)
         units = Units(sigma, data.size, data.step, level, data.spread)
         return binding.bind(self.space.model, sample, units, data.span)
 
     def unrolling(self, scores: Scores, data: Data) -> Unrolling:
-        return Unrolling(data.clock, scores.starts, scores.shocks, self.needs.demands, data.columns)
+        inputs = None
+        if data.columns is not None and data.slots is not None:
+            pairs = (_columns(self.space), data.columns.T), (self.space.places, data.slots.T)
+            inputs = Inputs(*(dict(zip(*pair, strict=True)) for pair in pairs))
+        return Unrolling(data.clock, scores.starts, scores.shocks, self.needs.demands, inputs)
 
     def log_likelihood(self, z: Float[Array, " dimensions"], data: Data) -> Float[Array, ""]:
         return self.weigh(z, data).log_likelihood
@@ -227,26 +225,30 @@ class Density:
         linear, y = self.anchored(unrolling.linear(model, y), y - offset)
         return kalman.filter(linear.space, y).log_likelihood + unrolling.log_weight
 
-    def realise(self, key: PRNGKeyArray, z: Array, sigma: Array, data: Data) -> Realised:
-        """`data` may run on past the steps that `z` covers."""
-        fresh, states, noise = jax.random.split(key, 3)
+    def realise(
+        self, key: PRNGKeyArray, z: Array, sigma: Array, data: Data, later: Any = None
+    ) -> Realised:
+        """`data` may run on past the steps that `z` covers. The shocks there are those of `later`."""
+        states, noise = jax.random.split(key)
         scores, steps = self.split(z), len(data.y)
         shocks = jnp.pad(scores.shocks, [(0, 0), (0, steps - scores.shocks.shape[1])])
-        if scores.shocks.shape[1] < steps:
-            later = jax.random.normal(fresh, shocks.shape)
-            shocks = jnp.where(jnp.arange(steps) <= data.span, shocks, later)
+        if later is not None:
+            shocks = jnp.where(jnp.arange(steps)[None] <= data.span, shocks, later)
         unrolling = self.unrolling(scores._replace(shocks=shocks), data)
         model = self.bound(scores.parameters, sigma, data).model
         if isinstance(model, Observation):
             observation, (signal, parts, _) = unrolling.observed(model, data.y)
-            means = observation.mean(jnp.cumsum(parts, axis=0))
-            return Realised(means, signal, _over_steps(observation, signal), unrolling.moving)
-        linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
-        parts = linear.parts(kalman.sample_states(states, linear.space, y))
-        errors = jnp.sqrt(linear.space.noise) * jax.random.normal(noise, (steps,))
-        return Realised(
-            jnp.cumsum(parts, axis=0), parts.sum(axis=0) + errors, None, unrolling.moving
-        )
+            values = observation.sample(noise, signal)
+        else:
+            linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
+            parts = unrolling.parts(linear, kalman.sample_states(states, linear.space, y))
+            values = parts.sum(axis=0) + jnp.sqrt(linear.space.noise) * jax.random.normal(
+                noise, (steps,)
+            )
+        found = [
+            unrolling.coefficients.get(c, jnp.full(steps, jnp.nan)) for c in self.space.columns
+        ]
+        return Realised(parts, values, jnp.array(found).reshape(-1, steps), unrolling.moving)
 
     def predict(self, z: Array, sigma: Array, data: Data) -> tuple[Array, Array]:
         """Each value's mean and variance, given the earlier ones and the paths that `z` draws."""
@@ -260,21 +262,19 @@ class Density:
         filtered = kalman.filter(linear.space, y)
         return filtered.mean + linear.offset, filtered.variance
 
-    def simulate(
-        self, key: PRNGKeyArray, data: Data, level: Array
-    ) -> tuple[dict, Array, Array, Any]:
-        """Parameters, the mean, and the next two of `Realised`. An open level starts at `level`."""
+    def simulate(self, key: PRNGKeyArray, data: Data, level: Array) -> tuple[dict, Array, Array]:
+        """Parameters, the values' mean, and the values. An open level starts at `level`."""
         first, second = jax.random.split(key)
         scores = self.split(jax.random.normal(first, (self.dimensions(len(data.clock)),)))
         model, values = self.bound(scores.parameters, data.step, data)
         unrolling = self.unrolling(scores, data)
         if isinstance(model, Observation):
             observation, (signal, *_) = unrolling.observed(model, None)
-            return values, observation.mean(signal), signal, _over_steps(observation, signal)
+            return values, observation.mean(signal), observation.sample(second, signal)
         linear = unrolling.linear(model)
         states, y = kalman.simulate(second, linear.space, len(data.clock))
         shift = 0 if linear.level is None else level - states[0, linear.level]
-        return values, linear.parts(states).sum(axis=0) + shift, y + linear.offset + shift, None
+        return values, linear.parts(states).sum(axis=0) + shift, y + linear.offset + shift
 
     def anchored(self, linear: Linear, y: Array) -> tuple[Linear, Array]:
         """With an open level, the first value has only told the level, and is then left out."""
@@ -298,24 +298,9 @@ def over_draws(function: Callable, *draws: Any, at_once: int = DRAWS_AT_ONCE) ->
     return jax.tree.map(lambda leaf: leaf.reshape(index.size, *leaf.shape[2:])[:count], results)
 
 
-def _over_steps(observation: Observation, signal: Array) -> Observation:
-    """With a value of each parameter for each step, and no model."""
-    bare = dataclasses.replace(observation, model=signal)
-    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, signal.shape), bare)
+def _columns(space: Space) -> tuple[Column, ...]:
+    return (*space.columns, *(place.times for place in space.places if place.times))
 
 
 def _finite(logs: Array) -> Array:
     return jnp.where(jnp.isfinite(logs), logs, -jnp.inf)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Same:
-    key: tuple
-    model: Block = dataclasses.field(compare=False)
-
-
-@functools.lru_cache(REMEMBERED)
-def _density(same: _Same) -> Density:
-    space = Space.of(same.model)
-    values = [jnp.asarray if p is None else priors.from_scores(p) for p in space.priors.values()]
-    return Density(space, tuple(values))

@@ -51,16 +51,26 @@ def require_inputs(columns: tuple[Column, ...], places: tuple[Place, ...], panel
 def measured(columns: tuple[Column, ...], panel: Panel) -> Design:
     """In NumPy or JAX, with an axis of series."""
     xp = panel.values.__array_namespace__()
-    seen, settled, standards, standardised = ~xp.isnan(panel.values), xp.ones(len(panel.values), bool), {}, {}
+    seen, settled, standards, standardised = (
+        ~xp.isnan(panel.values),
+        xp.ones(len(panel.values), bool),
+        {},
+        {},
+    )
     for name in dict.fromkeys(column.name for column in columns if column.kind != "profile"):
         x = panel.regressors[name]
         used, varied = early(seen & ~xp.isnan(x), x)
         flag = ~xp.any(used & (x != 0) & (x != 1), axis=1)
         usual = xp.where(flag, 0, mean_of(x, used))
         sd = xp.sqrt(mean_of((x - usual[:, None]) ** 2, used))
-        scale = xp.where(flag, 0.5, xp.where(sd > 1e-9 * abs(usual), sd, xp.where(usual != 0, abs(usual), 1)))
+        scale = xp.where(
+            flag, 0.5, xp.where(sd > 1e-9 * abs(usual), sd, xp.where(usual != 0, abs(usual), 1))
+        )
         x = xp.where(used, (x - usual[:, None]) / scale[:, None], 0)
-        standards[name], standardised[name] = Standard(usual, scale, x.min(axis=1), x.max(axis=1)), (x, used)
+        standards[name], standardised[name] = (
+            Standard(usual, scale, x.min(axis=1), x.max(axis=1)),
+            (x, used),
+        )
         settled &= varied
 
     def memory(column: Column) -> Any:
@@ -107,10 +117,37 @@ def matrix(
             x, memory = means - x, memory.at[number, 0].set(last)
         elif column.kind != "spread":
             x = x * standard.scale + standard.usual * (not centred)
-        per_unit = measures.slopes / measures.usual if column.kind == "data" else 1 + 0 * measures.slopes
-        found.append(x[:, None] * per_unit[None])
+        found.append(x[:, None] * _per_unit(column, measures)[None])
     blank = jnp.zeros((len(row.values), len(measures.slopes), 0))
     return jnp.stack(found, axis=2) if found else blank, design._replace(memory=memory)
+
+
+def baselines(
+    columns: tuple[Column, ...], design: Design, measures: Measures, centred: bool
+) -> Float[Array, "transforms columns"]:
+    """Each column of `matrix` where its regressor is at its usual value."""
+
+    def of(column: Column) -> Array:
+        own = column.kind in ("model", "data") and not centred
+        return (
+            own * design.standards[column.name].usual * _per_unit(column, measures)
+            if own
+            else 0 * measures.slopes
+        )
+
+    return (
+        jnp.array([of(column) for column in columns]).reshape(len(columns), len(measures.slopes)).T
+    )
+
+
+def effects(column: Column, design: Design, measures: Measures) -> Float[Array, " transforms"]:
+    """What a coefficient of 1 means for one unit of its regressor, as a share of the usual value."""
+    size = design.standards[column.name].scale if column.kind == "spread" else 1
+    return _per_unit(column, measures) / (measures.slopes * size)
+
+
+def _per_unit(column: Column, measures: Measures) -> Array:
+    return measures.slopes / measures.usual if column.kind == "data" else 1 + 0 * measures.slopes
 
 
 def profile(column: Column, measures: Measures, row: Panel) -> Float[Array, "steps transforms"]:

@@ -2,16 +2,65 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
-from jts.inference.sampling import Found
+from jts.inference.density import Density
+from jts.inference.methods import name_of
+from jts.inference.posterior import Posterior
+from jts.inference.sampling import Draws
+from jts.inference.space import TRANSFORM, Space
 
 WORST_R_HAT, FEWEST_EFFECTIVE, DIVERGENT_SHARE = 1.05, 50, 0.02
+FEW_CANDIDATES = 5
+# The diagnostics, with what they hold where a method says nothing.
+BLANK = {
+    "method": "",
+    "log_evidence": np.nan,
+    "log_evidence_error": np.nan,
+    "effective_size": np.nan,
+    "r_hat": np.nan,
+    "divergences": np.nan,
+    "failed": False,
+    "sound": True,
+}
 
 
-def of(found: Found, named: int) -> dict[str, Any]:
-    """For each series. R-hat is its worst score's, and the size its worst of the first `named`."""
+def of(space: Space, posterior: Posterior) -> dict[str, Any]:
+    """Each is one value for all series, or has one for each."""
+    known = BLANK | {"method": name_of(posterior.method), "log_evidence": posterior.log_evidence}
+    if found := posterior.found:
+        sizes, free = found.effective_size, bool(set(space.priors) - {TRANSFORM})
+        # A bank that tempers its weights does not claim to give the posterior.
+        tempered = np.isfinite(posterior.method.trust) or space.bank_only  # type: ignore[union-attr]
+        return known | {
+            "log_evidence_error": np.where(sizes > 0, sizes, np.nan) ** -0.5 * free,
+            "effective_size": sizes,
+            "failed": ~(sizes > 0),
+            "sound": (sizes >= FEW_CANDIDATES) | tempered | (not free),
+        }
+    if state := posterior.factors:
+        return known | {
+            "failed": not all(np.isfinite(t.mean).all() for t in state.terms),
+            "sound": state.converged,
+        }
+    assert posterior.draws
+    draws, named = posterior.draws, Density.of(space).dimensions(0)
+    if places := posterior.places:
+        draws, named = (
+            jax.tree.map(lambda leaf: np.asarray(leaf)[None], draws),
+            places.own[:, : len(space.names)].max(initial=0) + 1,
+        )
+    return (
+        known
+        | _of_draws(draws, named)
+        | {"log_evidence_error": draws.log_evidence_error, "failed": ~draws.possible}
+    )
+
+
+def _of_draws(found: Draws, named: int) -> dict[str, Any]:
+    """R-hat is a series' worst score's, and the size its worst of the first `named`."""
     if found.scores.shape[1] == 1:
         # Weights that are all equal are as good as they can be.
         few = (found.effective_size < FEWEST_EFFECTIVE) & (found.log_evidence_error > 0)

@@ -1,5 +1,7 @@
 """Run the filter over one series, and say what its lanes are worth."""
 
+import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,10 +19,9 @@ from jts.inference.settings import Bank
 from jts.inference.space import Space
 from jts.kernels import lanes as kernel
 from jts.kernels.conjugate import log_gamma_integral
-from jts.kernels.lanes import Lanes, Outcome, State, Sums
+from jts.kernels.lanes import Lanes, Outcome, State, Steps, Sums
 from jts.kernels.system import anchored
 
-import os
 O = dict(HF=60.0, RW=(1, 1, 1, 1, 1))
 O.update(eval("dict(%s)" % os.environ.get("OF", "")))
 # Far errors are few and noisy in a short series. At this length they get half of their share.
@@ -60,8 +61,31 @@ class Worth(NamedTuple):
 
 
 def measured(space: Space, panel: Panel) -> tuple[Measures, Design]:
-    design.require_inputs(space.shape.columns, space.shape.places, panel)
-    return measure(space, panel), design.measured(space.shape.columns, panel)
+    design.require_inputs(space.columns, space.places, panel)
+    return measure(space, panel), design.measured(space.columns, panel)
+
+
+def begun(
+    problem: Problem,
+    parameters: Float[Array, "lanes k"],
+    row: Panel,
+    measured: tuple[Measures, Design],
+) -> tuple[Lanes, State, Steps, Design]:
+    """All that the filter needs to run from the series' first value, and the design after it."""
+    space = problem.space
+    lanes, prior = lowering.lowered(problem, parameters, measured[0])
+    steps, after = lowering.steps_of(problem, *measured, row)
+    state, start = lowering.first_state(problem, prior), jnp.argmax(steps.seen)
+    if space.open_level and space.gaussian:
+        # The first value has only told the level, and is then left out.
+        first = (
+            kernel.chosen(lanes.kinds, part[start]) for part in (steps.design, steps.transformed)
+        )
+        state = state._replace(
+            moments=anchored(lanes.system, state.moments, space.shape.level, *first)
+        )
+        steps = steps._replace(seen=steps.seen.at[start].set(False))
+    return lanes, state, steps, after
 
 
 def filtered(
@@ -70,25 +94,18 @@ def filtered(
     row: Panel,
     measured: tuple[Measures, Design],
     keep: Callable[[Lanes, Outcome], Any] = lambda lanes, outcome: None,
-    whole: bool = False,
 ) -> tuple[Filtered, Lanes, Any]:
-    """From the series' first value on. `keep` says what to keep of each step.
-
-    With `whole`, every step of the row is taken, as `grad` needs. The first must have a value.
-    """
-    space = problem.space
-    measures, columns = measured
-    lanes, prior = lowering.lowered(problem, parameters, measures)
-    steps, after = lowering.steps_of(problem, measures, columns, row)
-    start = jnp.argmax(steps.seen).astype(jnp.int32)
-    state = lowering.first_state(problem, prior)
-    if space.open_level and space.gaussian:
-        first = (kernel.chosen(lanes.kinds, part[start]) for part in (steps.design, steps.transformed))
-        moments = anchored(lanes.system, state.moments, space.shape.level, *first)
-        state, steps = state._replace(moments=moments), steps._replace(seen=steps.seen.at[start].set(False))
-    bounds = (0, len(steps.seen)) if whole else (start, row.lengths)
-    state, kept = kernel.run(lanes, state, steps, *bounds, lambda outcome: keep(lanes, outcome))
-    return Filtered(parameters, measures, after, state, row.clock[row.lengths - 1] + 1), lanes, kept
+    """`keep` says what to keep of each step."""
+    lanes, state, steps, after = begun(problem, parameters, row, measured)
+    start = jnp.argmax(~jnp.isnan(row.values)).astype(jnp.int32)
+    state, kept = kernel.run(
+        lanes, state, steps, start, row.lengths, functools.partial(keep, lanes)
+    )
+    return (
+        Filtered(parameters, measured[0], after, state, row.clock[row.lengths - 1] + 1),
+        lanes,
+        kept,
+    )
 
 
 def continued(problem: Problem, old: Filtered, row: Panel) -> tuple[Filtered, Lanes]:
@@ -114,7 +131,9 @@ def worth(problem: Problem, lanes: Lanes, found: Filtered) -> Worth:
     agreement = columns_of(problem, lanes, found).log_agreement(state.moments)
     exact, recent = (agreement + _integrated(problem, lanes, s) for s in (state.plain, state.faded))
     record = state.record
-    losses, weights = (jnp.log(record.losses + 1e-30), record.weights) if record else (exact[None][:0], exact[:0])
+    losses, weights = (
+        (jnp.log(record.losses + 1e-30), record.weights) if record else (exact[None][:0], exact[:0])
+    )
     sound = jnp.isfinite(exact + recent + losses.sum(axis=0) + state.moments.states.sum(axis=0))
     return Worth(jnp.where(sound, exact, -jnp.inf).astype(float), recent, losses, weights, count)
 

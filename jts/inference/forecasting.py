@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.blocks.observations import Counts
@@ -13,11 +14,12 @@ from jts.inference.bank import Particles
 from jts.inference.coefficients import Beliefs
 from jts.inference.filtering import Filtered
 from jts.inference.lowering import Problem
-from jts.inference.measures import Measures
+from jts.inference.space import OVERALL_SCALE
 from jts.kernels import paths
-from jts.kernels.lanes import WINDOW, Lanes, Outcome
+from jts.kernels.lanes import WINDOW, Lanes, Outcome, overall_scale
 from jts.kernels.paths import Noise
-from jts.kernels.transforms import Transform
+
+PARAMETER_DRAWS = 1024
 
 
 class Past(NamedTuple):
@@ -43,7 +45,9 @@ def with_lanes(found: Filtered, picks: Array) -> Filtered:
 
     def but(tree: Any, *shared: str) -> Any:
         """The fields that all lanes share have no axis of them."""
-        return tree and lanes(tree._replace(**dict.fromkeys(shared)))._replace(**{n: getattr(tree, n) for n in shared})
+        return tree and lanes(tree._replace(**dict.fromkeys(shared)))._replace(
+            **{n: getattr(tree, n) for n in shared}
+        )
 
     own = but(state, "slots", "places", "record", "errors", "age", "values")
     slots = tuple(but(table, "count", "last") for table in state.slots)
@@ -64,15 +68,15 @@ def path_count(lanes: int, draws: int) -> int:
 
 
 def sample(
-    static: tuple[Problem, int],
+    static: tuple[Problem, int, Any],
     common: tuple[PRNGKeyArray, Noise],
     future: Panel,
     particles: Particles,
     beliefs: Beliefs,
     loading: Float[Array, " window"],
 ) -> Float[Array, "horizon draws"]:
-    """`static` holds the number of draws too."""
-    (problem, draws), (key, noise), space = static, common, static[0].space
+    """`static` holds the number of draws too, and perhaps a summary to give in their place."""
+    (problem, draws, keep), (key, noise), space = static, common, static[0].space
     stream = paths.Stream.of(noise, future.streams)
     # Otherwise a path would take like candidates in all series.
     found = evened(particles, stream.origins[0])
@@ -80,7 +84,9 @@ def sample(
     factors = paths.scales(stream, lanes, state, path_count(count, draws) // (2 * count))
     columns = filtering.columns_of(problem, lanes, found)
     moments, distance = columns.believed(state.moments, beliefs)
-    moments, impulses, more = columns.signed(jax.random.fold_in(key, future.streams), moments, jnp.stack([factors] * 2))
+    moments, impulses, more = columns.signed(
+        jax.random.fold_in(key, future.streams), moments, jnp.stack([factors] * 2)
+    )
     if space.scale_free:
         # An effect that the values show and the beliefs deny is left in the noise.
         factors *= (1 + (distance + more) / jnp.maximum(state.values[0], 1))[None]
@@ -90,22 +96,20 @@ def sample(
     drawn = paths.sample(
         stream, lanes, state._replace(moments=moments), steps, loading, factors, impulses, steady
     ).astype(float)
-    values = drawn if space.observed else restored(found.measures, lanes.kinds, drawn)
+    values = drawn if space.observed else found.measures.restored(lanes.kinds, drawn)
     if space.counts and problem.counts:
         values = jnp.where(counted[None, None, None], drawn, values)
+    support = found.measures.support
     if space.censored:
-        support = found.measures.support
         values = jnp.where(support.one_sided, jnp.maximum(values, 0), values)
         values = jnp.where(support.one_sided & support.whole, jnp.round(values), values)
     # Mirrored paths are neighbours, so that any number of draws has pairs.
-    return jnp.moveaxis(values, 1, 3).reshape(len(values), -1)[:, :draws]
-
-
-def restored(measures: Measures, kinds: Array, z: Float[Array, "*n lanes"]) -> Array:
-    """In the data's units."""
-    shape = (1,) * (z.ndim - 1) + (-1,)
-    transform = Transform(*(field[kinds].reshape(shape) for field in measures.transform))
-    return measures.origin + measures.size * transform.changes(z.astype(float))
+    values = jnp.moveaxis(values, 1, 3).reshape(len(values), -1)[:, :draws]
+    return (
+        keep.of(values, space.observed | (space.censored & support.one_sided & support.whole))
+        if keep
+        else values
+    )
 
 
 def past(problem: Problem, _: Any, row: Panel, particles: Particles) -> Past:
@@ -113,17 +117,23 @@ def past(problem: Problem, _: Any, row: Panel, particles: Particles) -> Past:
 
     def keep(lanes: Lanes, outcome: Outcome) -> tuple[Array, ...]:
         family, signal, local = lanes.system.family, outcome.signal, outcome.local
-        sd = jnp.sqrt(local.variance * (1 if problem.space.gaussian else family.overall_scale(signal.scale)))
+        sd = jnp.sqrt(
+            local.variance * (1 if problem.space.gaussian else family.overall_scale(signal.scale))
+        )
         lasting = (outcome.jump != 0) | sum(peak != 0 for peak in outcome.peaks) > 0
         return family.centre(signal), local.error / sd, outcome.spike * ~lasting, outcome.jump != 0
 
     own = evened(particles)
     found, lanes, (centres, scores, spikes, shifts) = filtering.filtered(
-        problem, own.parameters, row, (own.measures, design.rewound(problem.space.shape.columns, own.design)), keep
+        problem,
+        own.parameters,
+        row,
+        (own.measures, design.rewound(problem.space.columns, own.design)),
+        keep,
     )
     if problem.space.gaussian:
         scores /= jnp.sqrt(filtering.columns_of(problem, lanes, found).scale)[None]
-    expected = restored(found.measures, lanes.kinds, centres).mean(axis=1)
+    expected = found.measures.restored(lanes.kinds, centres).mean(axis=1)
     if problem.space.censored:
         expected = jnp.where(found.measures.support.one_sided, jnp.maximum(expected, 0), expected)
     steps, seen = jnp.arange(len(expected)), ~jnp.isnan(row.values)
@@ -135,3 +145,78 @@ def past(problem: Problem, _: Any, row: Panel, particles: Particles) -> Past:
         jnp.where(seen & (steps >= first + anchored), scores.mean(axis=1), jnp.nan),
         jnp.where(seen, spikes.mean(axis=1), 0),
     )
+
+
+def parameters(
+    problem: Problem, key: PRNGKeyArray, row: Panel, particles: Particles, more: Any
+) -> dict[str, Float[Array, "1 draws"]]:
+    """In the units of the data under their transform. `more` are the bank's further draws, if any.
+
+    They are those of the transform, or the model of counts, that has most of the weight.
+    """
+    space, found = problem.space, evened(particles)
+    lanes = filtering.lanes_of(problem, found)
+    values, scales = more or (found.parameters, overall_scale(lanes.scale_prior, found.state))
+    kinds = lowering.kinds_of(space, values, found.measures)
+    kind = jnp.argmax(jnp.bincount(kinds, length=len(found.measures.units)))
+    picks = importance.resampled(1.0 * (kinds == kind), PARAMETER_DRAWS)[
+        np.random.default_rng(0).permutation(PARAMETER_DRAWS)
+    ]
+    freedom = (found.state.faded.weight + lanes.scale_prior.weight).mean().astype(float)
+    sigmas = (
+        jnp.sqrt(scales[picks] * freedom / jax.random.chisquare(key, freedom, picks.shape))
+        * found.measures.units[kind]
+    )
+
+    def of(model: Any, applies: Any) -> dict[str, Array]:
+        bound = jax.vmap(
+            lambda *both: (
+                lowering.bound(space, model, both[0], found.measures, kind, both[1]).values
+            )
+        )
+        return {
+            name: jnp.where(applies, draws, jnp.nan)[None]
+            for name, draws in bound(values[picks], sigmas).items()
+        }
+
+    counted = kind == len(space.transforms)
+    named = (of(space.counts, counted) if space.counts and problem.counts else {}) | of(
+        space.model, ~counted
+    )
+    scaled = space.scale_free or OVERALL_SCALE in space.priors
+    return {name: draws for name, draws in named.items() if scaled or name != OVERALL_SCALE}
+
+
+def effects(
+    static: tuple[Problem, int],
+    key: PRNGKeyArray,
+    row: Panel,
+    particles: Particles,
+    beliefs: Beliefs,
+) -> Float[Array, "columns draws"]:
+    """As `Beliefs` has them. The slots of tables by "holiday" follow the columns."""
+    (problem, count), found = static, evened(particles)
+    lanes, keys = filtering.lanes_of(problem, found), jax.random.split(key, 3)
+    columns, shape = (
+        filtering.columns_of(problem, lanes, found),
+        (2, path_count(len(lanes.kinds), count) // 2 // len(lanes.kinds), len(lanes.kinds)),
+    )
+    moments, _ = columns.believed(found.state.moments, beliefs)
+    moments, impulses, _ = columns.signed(keys[0], moments, jnp.ones(shape, problem.dtype))
+    means, variances = (part[:, None, None] for part in columns.marginals(moments))
+    drawn = means + jnp.sqrt(variances) * jax.random.normal(keys[1], (len(means), *shape))
+    for direction, amounts in impulses:
+        drawn += (direction.coefficients[columns.first :] * columns.shares)[
+            :, None, None
+        ] * amounts[None]
+    for place, table in zip(problem.space.places, found.state.slots, strict=True):
+        if place.by == "holiday" and not place.times:
+            normals = jax.random.normal(keys[2], (place.size, *shape))
+            slots = (
+                table.mean[:, None, None]
+                + jnp.sqrt(table.variance * columns.scale[None])[:, None, None] * normals
+            )
+            drawn = jnp.concatenate(
+                [drawn, slots / found.measures.slopes[lanes.kinds][None, None, None]]
+            )
+    return drawn.reshape(len(drawn), -1)

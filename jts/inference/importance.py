@@ -4,28 +4,42 @@ This is adaptive multiple importance sampling (Cornuet et al. 2012). Each round 
 the weights. Every candidate, old or new, is then weighed against the mixture of all the proposals.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import logsumexp, ndtri
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jts.kernels import linalg
+from jts.kernels import compiling, linalg
 from jts.kernels.lattice import lattice
 
 # A proposal is this much wider than the weights that it follows, so that it covers their tails.
 INFLATION = 1.25
 EDGE = 1e-6
+# Once the weights are worth this many candidates, the evidence is known within this many nats.
+ROUGH_SIZE, ROUGH_ERROR = 4, 3.0
 
 
 class Effort(NamedTuple):
     first: int  # rounds from the prior
-    most: int  # rounds in all
+    most: int  # rounds in all, once it is `suited`
     size: int  # candidates in a round
     wanted: Any  # refine until the weights are worth this many candidates,
     floor: Any = -jnp.inf  # or until the log evidence is clearly below this
+
+    def suited(self, dimensions: int, rugged: bool) -> "Effort":
+        """Proposals overfit their own candidates, which lowers the evidence by about d²/(8·wanted).
+
+        A narrow peak must be met by chance before it can be refined.
+        """
+        first = self.first * (4 if rugged else 1)
+        return self._replace(
+            first=first, most=self.most + first, wanted=self.wanted * max(dimensions / 8, 1) ** 2
+        )
 
 
 class Weighted(NamedTuple):
@@ -38,6 +52,12 @@ class Weighted(NamedTuple):
     @property
     def log_weights(self) -> Float[Array, " n"]:
         return self.log_prior + self.logs[:, -1]
+
+    @property
+    def error(self) -> Float[Array, ""]:
+        """Of the log evidence. In NumPy or JAX."""
+        size, used = effective_size(normalised(self.log_weights)), (self.log_prior > -np.inf).sum()
+        return (1 / (size + 1e-30) - 1 / used).clip(0) ** 0.5
 
 
 def candidates(key: PRNGKeyArray, count: int, dimensions: int) -> Float[Array, "count k"]:
@@ -82,59 +102,101 @@ def thinned(weights: Float[Array, " k"], count: int) -> tuple[Int[Array, " count
     return picks, (count * capped / (capped.sum() + 1e-30))[picks]
 
 
+class _Progress(NamedTuple):
+    done: Int[Array, ""]  # rounds
+    scores: Float[Array, "n k"]
+    mixture: Float[Array, " n"]  # the log of the proposals' summed density, over the prior's
+    logs: Float[Array, "n m"]
+    means: Float[Array, "rounds k"]  # of the proposals
+    inverses: Float[Array, "rounds k k"]  # of their covariances' roots
+
+    @property
+    def size(self) -> int:
+        return len(self.scores) // len(self.means)
+
+    def weighted(self) -> Weighted:
+        used = jnp.arange(len(self.scores)) < self.done * self.size
+        return Weighted(
+            self.scores, jnp.where(used, -self.mixture - np.log(self.size), -jnp.inf), self.logs
+        )
+
+
 def adapted(
     key: PRNGKeyArray,
     weigh: Callable[[Float[Array, "size k"]], Float[Array, "size m"]],
     dimensions: int,
     effort: Effort,
+    width: int = 1,
 ) -> Weighted:
-    """`weigh` gives log likelihoods, or −inf."""
-    first, most, size = effort[:3]
-    prior = candidates(key, first * size, dimensions)
-    scores = jnp.zeros((most * size, dimensions)).at[: len(prior)].set(prior)
-    rounds = jnp.arange(most * size) // size
-    means, roots = jnp.zeros((most, dimensions)), jnp.zeros((most, dimensions, dimensions))
+    """`weigh` gives `width` numbers for each candidate. The last is its log likelihood, or −inf.
+
+    Outside a trace the rounds are a Python loop, so that only `weigh` is compiled for each model.
+    """
+
+    def advance(carry: tuple[_Progress, Array, Array]) -> tuple[_Progress, Array, Array]:
+        return _advanced(key, carry[0], weigh(carry[1]), effort.wanted, effort.floor, effort.first)
+
+    carry = _begun(key, dimensions, width, *effort[:3])
+    if compiling.is_tracing():
+        return jax.lax.while_loop(lambda carry: carry[2], advance, carry)[0].weighted()
+    while carry[2]:
+        carry = advance(carry)
+    return _weighted(carry[0])
+
+
+_weighted = compiling.jit(_Progress.weighted, compiling.HASTY)
+
+
+@functools.partial(compiling.jit, effort=compiling.HASTY, static_argnums=(1, 2, 3, 4, 5))
+def _begun(
+    key: PRNGKeyArray, dimensions: int, width: int, first: int, most: int, size: int
+) -> tuple:
+    prior, count = candidates(key, first * size, dimensions), most * size
+    scores = jnp.pad(prior, [(0, count - len(prior)), (0, 0)])
+    frames = jnp.zeros((most, dimensions)), jnp.zeros((most, dimensions, dimensions))
+    blank = jnp.full(count, np.log(first), float), jnp.full((count, width), -jnp.inf, float)
+    return _Progress(jnp.int32(0), scores, *blank, *frames), prior[:size], jnp.array(True)
+
+
+@functools.partial(compiling.jit, static_argnums=5)
+def _advanced(
+    key: PRNGKeyArray, now: _Progress, logs: Array, wanted: Any, floor: Any, first: int
+) -> tuple:
+    """With one round's `logs` taken in; the next round's candidates; and whether they are needed."""
+    size, (most, dimensions) = now.size, now.means.shape
+    now = now._replace(done=now.done + 1, logs=_put(now.logs, logs.astype(float), now.done * size))
+    log_weights = now.weighted().log_weights
+    worth = effective_size(normalised(log_weights))
+    # The likelihood's peak bounds the evidence, and is nearer with each round.
+    peak = now.logs[:, -1].max() + dimensions * 10 / jnp.maximum(now.done - first + 1, 1)
+    hopeful = jnp.where(worth > ROUGH_SIZE, logsumexp(log_weights), peak) + ROUGH_ERROR > floor
+    refines = (now.done >= first) & (now.done < most) & (worth > 0) & (worth < wanted) & hopeful
 
     def log_ratio(x: Array, mean: Array, inverse: Array) -> Array:
         """Of a proposal's density to the prior's."""
         distance = jnp.sum(((x - mean[None]) @ inverse.T) ** 2, axis=1)
         return (jnp.sum(x**2, axis=1) - distance) / 2 + jnp.sum(jnp.log(jnp.diag(inverse)))
 
-    def weighted(done: Array, scores: Array, mixture: Array, logs: Array) -> Weighted:
-        mass = jnp.where(done <= first, jnp.log(done * 1.0), mixture) + jnp.log(size * 1.0)
-        return Weighted(scores, jnp.where(rounds < done, -mass, -jnp.inf), logs)
-
-    def proposed(done: Array, scores: Array, mixture: Array, logs: Array, frames: tuple) -> tuple:
-        mean, covariance = moments(scores, weighted(done, scores, mixture, logs).log_weights)
+    def proposed(now: _Progress) -> _Progress:
+        mean, covariance = moments(now.scores, log_weights)
         root, inverse = linalg.factors(INFLATION**2 * covariance)
-        new = mean[None] + candidates(jax.random.fold_in(key, done), size, dimensions) @ root.T
-        frames = frames[0].at[done].set(mean), frames[1].at[done].set(inverse)
-        used = (jnp.arange(most) >= first) & (jnp.arange(most) < done)
-        earlier = jnp.where(used[:, None], jax.vmap(log_ratio, (None, 0, 0))(new, *frames), -jnp.inf)
-        own = jnp.logaddexp(jnp.log(first * 1.0), logsumexp(earlier, axis=0))
-        scores, mixture = (_put(*pair, done * size) for pair in ((scores, new), (mixture, own)))
-        return scores, jnp.logaddexp(mixture, log_ratio(scores, mean, inverse)), frames
+        new = mean[None] + candidates(jax.random.fold_in(key, now.done), size, dimensions) @ root.T
+        used = (jnp.arange(most) >= first) & (jnp.arange(most) < now.done)
+        earlier = jax.vmap(log_ratio, (None, 0, 0))(new, now.means, now.inverses)
+        own = jnp.logaddexp(
+            np.log(first), logsumexp(jnp.where(used[:, None], earlier, -jnp.inf), axis=0)
+        )
+        scores, mixture = (
+            _put(*pair, now.done * size) for pair in ((now.scores, new), (now.mixture, own))
+        )
+        mixture = jnp.logaddexp(mixture, log_ratio(scores, mean, inverse))
+        frames = now.means.at[now.done].set(mean), now.inverses.at[now.done].set(inverse)
+        return _Progress(now.done, scores, mixture, now.logs, *frames)
 
-    def advance(carry: tuple) -> tuple:
-        done, scores, mixture, logs, frames = carry
-        if most > first:
-            scores, mixture, frames = jax.lax.cond(
-                done < first, lambda *_: (scores, mixture, frames), proposed, *carry
-            )
-        new = weigh(jax.lax.dynamic_slice_in_dim(scores, done * size, size))
-        return done + 1, scores, mixture, _put(logs, new, done * size), frames
-
-    def unfinished(carry: tuple) -> Array:
-        done, found = carry[0], weighted(*carry[:4])
-        worth = effective_size(normalised(found.log_weights))
-        # The likelihood's peak bounds the evidence, and is nearer with each round.
-        peak = found.logs[:, -1].max() + dimensions * 10 / (done - first + 1)
-        hopeful = jnp.where(worth > 4, logsumexp(found.log_weights), peak) + 3 > effort.floor
-        return (done < first) | ((done < most) & (worth > 0) & (worth < effort.wanted) & hopeful)
-
-    blank = jnp.full((most * size, jax.eval_shape(weigh, scores[:size]).shape[1]), -jnp.inf, float)
-    start = jnp.int32(0), scores, jnp.full(most * size, jnp.log(first * 1.0), float), blank, (means, roots)
-    return weighted(*jax.lax.while_loop(unfinished, advance, start)[:4])
+    if most > first and dimensions:
+        now = jax.lax.cond(refines, proposed, lambda now: now, now)
+    following = jax.lax.dynamic_slice_in_dim(now.scores, now.done * size, size)
+    return now, following, (now.done < first) | (refines & (dimensions > 0))
 
 
 def moments(x: Float[Array, "n k"], log_weights: Float[Array, " n"]) -> tuple[Array, Array]:

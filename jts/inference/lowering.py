@@ -1,6 +1,7 @@
 """From a model's parameters and one series, to what the filter reads."""
 
 import dataclasses
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -21,11 +22,11 @@ from jts.inference.settings import Bank
 from jts.inference.space import FAMILY, OVERALL_SCALE, TRANSFORM, Space, signal_of
 from jts.kernels import families
 from jts.kernels.lanes import WINDOW, Lanes, ScalePrior, Slots, State, Steps, Sums
+from jts.kernels.precision import is_traced
 from jts.kernels.record import Ladder, Record
 from jts.kernels.surprises import Pending, Spikes
 from jts.kernels.system import Jumps, Moments, System, Table, Transition, diagonal_matrix
 
-import os
 O = dict(LUMP=1.5, LW=2.0, GW=3.0, SET=1.5, RES=1.5, FV=4.0)
 O.update(eval("dict(%s)" % os.environ.get("OW", "")))
 # A short series takes the step that it expects as firmly as this many errors would tell it.
@@ -45,6 +46,16 @@ class Problem(NamedTuple):
     zeros: bool = True  # some value may be censored
     counts: bool = True  # some series may follow the model's alternative for counts
 
+    @staticmethod
+    def of(space: Space, bank: Any, measures: Measures) -> "Problem":
+        """Without the work that none of these series needs, where that can be seen."""
+        if is_traced(measures):
+            return Problem(space, bank)
+        zeros = space.censored and np.any(measures.support.one_sided & ~measures.support.positive)
+        return Problem(
+            space, bank, bool(zeros), bool(space.counts and np.any(measures.allowed[:, -1]))
+        )
+
     @property
     def dtype(self) -> Any:
         """An approximate filter has no use for double precision, on values that it standardises."""
@@ -62,19 +73,27 @@ class Prior(NamedTuple):
     slots: Float[Array, "tables lanes"]  # their variances
 
 
-def kinds_of(space: Space, values: Float[Array, "lanes k"], measures: Measures) -> Int[Array, " lanes"]:
-    """The transform that each lane's lots choose, among those that the series allows."""
-    lots, count = dict(zip(space.names, values.T, strict=True)), len(space.transforms)
-    ranks = jnp.cumsum(measures.allowed[:count])
-    turn = lots.get(TRANSFORM, jnp.zeros(len(values))) * ranks[-1]
-    kinds = jnp.minimum(jnp.sum(ranks[:, None] <= turn[None], axis=0), count - 1)
+def kinds_of(
+    space: Space, values: Float[Any, "*n lanes k"], measures: Measures
+) -> Int[Any, "*n lanes"]:
+    """The transform that each lane's lots choose, among those that the series allows. In NumPy or JAX."""
+    xp, count = values.__array_namespace__(), len(space.transforms)
+    lots = dict(zip(space.names, xp.moveaxis(values, -1, 0), strict=True))
+    ranks = xp.cumsum(measures.allowed[..., :count], axis=-1)
+    turn = lots.get(TRANSFORM, xp.zeros(values.shape[:-1])) * ranks[..., -1:]
+    kinds = xp.minimum(xp.sum(ranks[..., None] <= turn[..., None, :], axis=-2), count - 1)
     if space.counts is not None:
-        kinds = jnp.where(measures.allowed[-1] & (lots[FAMILY] < space.chance), count, kinds)
-    return kinds.astype(jnp.int32)
+        kinds = xp.where(measures.allowed[..., -1:] & (lots[FAMILY] < space.chance), count, kinds)
+    return kinds.astype(np.int32)
 
 
 def bound(
-    space: Space, model: Block, values: Float[Array, " k"], measures: Measures, kind: Array, sigma: Any = 1.0
+    space: Space,
+    model: Block,
+    values: Float[Array, " k"],
+    measures: Measures,
+    kind: Array,
+    sigma: Any = 1.0,
 ) -> binding.Bound:
     """One lane's model. Where the overall scale is integrated out, it is `sigma`."""
     named = dict(zip(space.names, values, strict=True))
@@ -84,11 +103,15 @@ def bound(
     elif not space.scale_free:
         sigma = measures.step[kind]
     size = measures.spread[kind] if model is space.model else measures.usual
-    found = binding.bind(model, lambda name, _: named[name], Units(sigma, size, measures.step[kind]))
+    found = binding.bind(
+        model, lambda name, _: named[name], Units(sigma, size, measures.step[kind])
+    )
     return found._replace(values=found.values | {OVERALL_SCALE: sigma})
 
 
-def lowered(problem: Problem, values: Float[Array, "lanes k"], measures: Measures) -> tuple[Lanes, Prior]:
+def lowered(
+    problem: Problem, values: Float[Array, "lanes k"], measures: Measures
+) -> tuple[Lanes, Prior]:
     space, bank = problem.space, problem.bank
     kinds = kinds_of(space, values, measures)
 
@@ -102,7 +125,10 @@ def lowered(problem: Problem, values: Float[Array, "lanes k"], measures: Measure
         return jax.vmap(one, out_axes=-1)(values, kinds)
 
     signal, dispersion = lower(space.model)
-    family, counted = _family(space, space.model, signal, dispersion), jnp.full(len(kinds), space.observed)
+    family, counted = (
+        _family(space, space.model, signal, dispersion),
+        jnp.full(len(kinds), space.observed),
+    )
     if space.counts is not None and problem.counts:
         other, dispersion = lower(space.counts)
         if jax.tree.structure(other) != jax.tree.structure(signal):
@@ -111,7 +137,9 @@ def lowered(problem: Problem, values: Float[Array, "lanes k"], measures: Measure
         family = families.Either(counted, family, _family(space, space.counts, other, dispersion))
         signal = jax.tree.map(lambda *pair: _where(counted, *pair), other, signal)
 
-    step_variance = signal.noise + jnp.sum(signal.disturbance * signal.loading[:, None] * signal.loading, (0, 1))
+    step_variance = signal.noise + jnp.sum(
+        signal.disturbance * signal.loading[:, None] * signal.loading, (0, 1)
+    )
     prior = _scale_prior(problem, measures.borrowed[kinds], signal, step_variance, counted)
     transform = jax.tree.map(lambda field: field[kinds], measures.transform)
     drift = jnp.concatenate([signal.drift, signal.coefficients[:, 2]])
@@ -129,11 +157,17 @@ def lowered(problem: Problem, values: Float[Array, "lanes k"], measures: Measure
         periods = [1 / frequency for frequency, _ in space.shape.waves[:1]]
         settling = max(O["SET"] * min(periods, default=0), 4.0)
         resolution = O["RES"] * measures.support.whole / measures.size
-        floor = jnp.where(measures.support.one_sided & space.censored, measures.changes(0.0), -jnp.inf)
-        ladder = Ladder(jnp.array(problem.leads, jnp.int32), jnp.asarray(settling), resolution, floor)
+        floor = jnp.where(
+            measures.support.one_sided & space.censored, measures.changes(0.0), -jnp.inf
+        )
+        ladder = Ladder(
+            jnp.array(problem.leads, jnp.int32), jnp.asarray(settling), resolution, floor
+        )
     lanes = Lanes(system, kinds, transform, prior, jnp.asarray(1 - 1 / bank.memory), ladder)
     scale = jnp.where(counted, 1, prior.guess)
-    start = Prior(_first_moments(space, signal, measures, kinds, scale, counted), signal.tables[:, 0])
+    start = Prior(
+        _first_moments(space, signal, measures, kinds, scale, counted), signal.tables[:, 0]
+    )
     return cast((lanes, start), problem.dtype)
 
 
@@ -143,12 +177,15 @@ def first_state(problem: Problem, prior: Prior) -> State:
     def table(place: Place, variance: Array) -> Slots:
         period = place.size if isinstance(place.by, str) else place.by
         recurs = period < max(problem.leads, default=0) and place.by != "holiday"
-        zeros, counts = jnp.zeros((place.size, len(lane)), lane.dtype), jnp.zeros(place.size, jnp.int32)
+        zeros, counts = (
+            jnp.zeros((place.size, len(lane)), lane.dtype),
+            jnp.zeros(place.size, jnp.int32),
+        )
         at_origins = jnp.stack([zeros] * len(problem.leads), axis=1) if recurs else None
         peak = Pending(zeros, zeros) if place.peaks else None
         return Slots(zeros, zeros + variance[None], peak, at_origins, counts, counts - 1)
 
-    places = space.shape.places
+    places = space.places
     return State(
         prior.moments,
         tuple(map(table, places, prior.slots)),
@@ -164,10 +201,12 @@ def first_state(problem: Problem, prior: Prior) -> State:
     )
 
 
-def steps_of(problem: Problem, measures: Measures, columns: Design, row: Panel) -> tuple[Steps, Design]:
+def steps_of(
+    problem: Problem, measures: Measures, columns: Design, row: Panel
+) -> tuple[Steps, Design]:
     """And the design as it stands after them."""
     space, shape, y = problem.space, problem.space.shape, row.values
-    design.require_inputs(shape.columns, shape.places, row)
+    design.require_inputs(space.columns, space.places, row)
     seen, censored = ~jnp.isnan(y), None
     y = jnp.where(seen, y, measures.origin)
     y = seen_values = jnp.where(measures.support.one_sided, jnp.maximum(y, 0), y)
@@ -175,12 +214,17 @@ def steps_of(problem: Problem, measures: Measures, columns: Design, row: Panel) 
         censored = measures.support.one_sided & (y <= 0)
         y = jnp.where(censored, 0.5 * measures.support.whole, y)
     transform = jax.tree.map(lambda field: field[None], measures.transform)
-    z, log_slopes = (jnp.where(measures.allowed[None], x, 0) for x in transform.apply(measures.changes(y)[:, None]))
-    matrix, columns = design.matrix(shape.columns, columns, measures, row, space.open_level)
+    z, log_slopes = (
+        jnp.where(measures.allowed[None], x, 0)
+        for x in transform.apply(measures.changes(y)[:, None])
+    )
+    matrix, columns = design.matrix(space.columns, columns, measures, row, space.centred)
     waves = design.waves(shape.waves, row.clock, problem.dtype)[:, None]
     waves = jnp.broadcast_to(waves, (*z.shape, len(shape.waves)))
-    places = design.slots(shape.places, row)
-    factors = [design.profile(p.times, measures, row) if p.times else 1 + 0 * z for p in shape.places]
+    places = design.slots(space.places, row)
+    factors = [
+        design.profile(p.times, measures, row) if p.times else 1 + 0 * z for p in space.places
+    ]
     steps = Steps(
         seen,
         censored,
@@ -188,7 +232,9 @@ def steps_of(problem: Problem, measures: Measures, columns: Design, row: Panel) 
         measures.changes(seen_values),
         z,
         log_slopes - jnp.log(measures.size),
-        jnp.concatenate([waves, jnp.where(measures.allowed[:, None], matrix, 0).astype(waves.dtype)], axis=2),
+        jnp.concatenate(
+            [waves, jnp.where(measures.allowed[:, None], matrix, 0).astype(waves.dtype)], axis=2
+        ),
         places,
         jnp.stack(factors, 2) * (places >= 0)[:, None] if factors else matrix[..., :0],
     )
@@ -215,7 +261,11 @@ def _family(space: Space, model: Block, signal: Component, dispersion: Array) ->
     if signal_of(model) is not model:
         lumpy = jnp.full_like(dispersion, isinstance(model, Counts))
         return families.NegativeBinomial(signal.noise, dispersion, lumpy)
-    return families.Normal(signal.noise) if space.gaussian else families.StudentT(signal.noise, signal.tail)
+    return (
+        families.Normal(signal.noise)
+        if space.gaussian
+        else families.StudentT(signal.noise, signal.tail)
+    )
 
 
 def _scale_prior(
@@ -226,7 +276,10 @@ def _scale_prior(
     # The second value differs from the first by the noise of both.
     step_variance += signal.noise * (space.open_level and space.gaussian) + 1e-30
     guess = jnp.where(borrowed > 0, borrowed, 1) ** 2 / step_variance
-    weight, passing = BORROWED_COUNT * (borrowed > 0) * ones, GUESS_COUNT * (not space.gaussian) * ones
+    weight, passing = (
+        BORROWED_COUNT * (borrowed > 0) * ones,
+        GUESS_COUNT * (not space.gaussian) * ones,
+    )
     if not space.scale_free:
         guess, weight, passing = ones, CERTAIN * ones, 0 * ones
     own = guess, weight, passing, discount
@@ -244,7 +297,7 @@ def _first_moments(
         spread = O["FV"] * (measures.first_spread[kinds] ** 2 + 1) / scale
         states = states.at[level].set(measures.first[kinds])
         covariance = covariance.at[level, level].set(jnp.where(counted, 0.5, spread))
-    shares = np.array([column.kind == "profile" for column in space.shape.columns], bool)[:, None]
+    shares = np.array([column.kind == "profile" for column in space.columns], bool)[:, None]
     variances = signal.coefficients[:, 1] / jnp.where(shares, scale[None], 1)
     means = jnp.concatenate([jnp.zeros_like(signal.amplitude), signal.coefficients[:, 0]])
     spreads = diagonal_matrix(jnp.concatenate([signal.amplitude, variances]))

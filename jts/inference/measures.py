@@ -4,6 +4,7 @@ Sizes come from the first values, up to a rung of a geometric ladder. So they st
 a series grows toward the next rung, and until then an update gives what a new fit would.
 """
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from jts.inference.space import Space
 from jts.kernels.batching import take
 from jts.kernels.transforms import Transform
 
-import os
 O = dict(ZS=0.25, PS=0.0, MC=60.0)
 O.update(eval("dict(%s)" % os.environ.get("OM", "")))
 RUNGS = np.unique(np.append(np.arange(16), 16 * 1.25 ** np.arange(80)).astype(np.int32))
@@ -55,6 +55,7 @@ class Measures(NamedTuple):
     usual: Float[Array, ""]  # the mean absolute value, but for wild ones
     transform: Transform  # each field has an entry for each transform
     allowed: Bool[Array, " transforms"]
+    units: Float[Array, " transforms"]  # of each transform, in the model's own
     # The rest are in each transform's units.
     slopes: Float[Array, " transforms"]  # of the transform, by the log of the usual value
     first: Float[Array, " transforms"]  # the level at the start
@@ -67,6 +68,21 @@ class Measures(NamedTuple):
     def scale_range(self) -> tuple[Float[Array, " transforms"], Array]:
         """Bounds that hold the overall scale, with a wide margin."""
         return self.step.clip(max=self.spread) / 1000, self.spread * 10
+
+    def unscaled(self) -> "Measures":
+        """In the model's own units, as if its overall scale were not integrated out."""
+        sizes = {
+            name: getattr(self, name) * self.units
+            for name in self._fields[self._fields.index("slopes") :]
+        }
+        transform = self.transform._replace(unit=self.transform.unit / self.units)
+        return self._replace(transform=transform, units=self.units**0, **sizes)
+
+    def restored(self, kinds: Any, z: Any) -> Any:
+        """In the data's units. `kinds` are the transforms: one, or one for each along the last axis."""
+        shape = (1,) * (z.ndim - np.ndim(kinds)) + np.shape(kinds)
+        transform = Transform(*(field[kinds].reshape(shape) for field in self.transform))
+        return self.origin + self.size * transform.changes(z.astype(float))
 
     def changes(self, values: Array) -> Array:
         return (values - self.origin) / self.size
@@ -115,17 +131,33 @@ def measure(space: Space, panel: Panel) -> Measures:
     tame = xp.clip(y, -WILD * typical[:, None], WILD * typical[:, None]) if robust else y
     origin, usual = mean_of(tame, used), mean_of(abs(tame), used)
     usual = xp.where(usual > 0, usual, 1)
-    shift = 1.0 if "log1p" in space.transforms else xp.where(own.positive, O["PS"] * robust, ZERO_SHIFT) * usual
+    shift = (
+        1.0
+        if "log1p" in space.transforms
+        else xp.where(own.positive, O["PS"] * robust, ZERO_SHIFT) * usual
+    )
     size = xp.where(own.one_sided, origin + shift, usual)
 
     transform, is_count = _transforms(space, origin[:, None], size[:, None])
     small = own.one_sided & own.whole & (typical <= LARGEST_COUNT)
-    allowed = xp.where(is_count, small[:, None] | space.observed, own.one_sided[:, None] | (transform.power == 1))
+    allowed = xp.where(
+        is_count, small[:, None] | space.observed, own.one_sided[:, None] | (transform.power == 1)
+    )
     level = xp.where(own.one_sided, usual, origin)
-    slopes = xp.exp(transform.apply(((level - origin) / size)[:, None])[1]) * (usual / size)[:, None]
+    slopes = (
+        xp.exp(transform.apply(((level - origin) / size)[:, None])[1]) * (usual / size)[:, None]
+    )
     # Counts are measured with up to a half added, since zero has no logarithm.
-    changes = ((y - origin[:, None]) / size[:, None])[:, None] + (is_count * xp.minimum(usual, 1)[:, None] / 2 / size[:, None])[..., None]
-    z = xp.stack([take(transform, (slice(None), [kind])).apply(changes[:, kind])[0] for kind in range(changes.shape[1])], axis=1)
+    changes = ((y - origin[:, None]) / size[:, None])[:, None] + (
+        is_count * xp.minimum(usual, 1)[:, None] / 2 / size[:, None]
+    )[..., None]
+    z = xp.stack(
+        [
+            take(transform, (slice(None), [kind])).apply(changes[:, kind])[0]
+            for kind in range(changes.shape[1])
+        ],
+        axis=1,
+    )
     z = y[:, None] if space.observed else xp.where(allowed[..., None], z, 0)
     used, firsts = used[:, None], _firsts(z, seen)
     spread = mean_of(abs(z - firsts[..., :1] * space.open_level), used)
@@ -133,18 +165,24 @@ def measure(space: Space, panel: Panel) -> Measures:
     moves = abs(xp.diff(z, axis=2))
     step = mean_of(moves, used[..., 1:] & (moves > 0))
     step = xp.where(step > 0, step, spread)
-    borrowed = ((seen.sum(axis=1) <= SHORT) * _expected_step(panel, y, usual, space.open_level))[:, None] * slopes
+    borrowed = ((seen.sum(axis=1) <= SHORT) * _expected_step(panel, y, usual, space.open_level))[
+        :, None
+    ] * slopes
 
     first = xp.nanmedian(firsts, axis=2)
     first_spread = xp.nanmedian(abs(firsts - first[..., None]), axis=2)
-    first = xp.where(is_count, xp.log(usual)[:, None] / 2 + (xp.log(first + 0.5) if space.observed else first) / 2, first)
+    first = xp.where(
+        is_count,
+        xp.log(usual)[:, None] / 2 + (xp.log(first + 0.5) if space.observed else first) / 2,
+        first,
+    )
     unit = xp.ones_like(step)
     if space.scale_free:
         unit = xp.where(borrowed > 0, borrowed, _noise(space, z, used, step) if robust else spread)
         unit = xp.where(is_count, 1, unit)
     transform = transform._replace(unit=transform.unit * unit)
     sizes = (part / unit for part in (slopes, first, first_spread, spread, step, borrowed))
-    found = Measures(own, settled, origin, size, usual, transform, allowed, *sizes)
+    found = Measures(own, settled, origin, size, usual, transform, allowed, unit, *sizes)
     return kneed(space, found, xp.max(xp.where(seen, y, -xp.inf), axis=1))
 
 
@@ -163,7 +201,10 @@ def _transforms(space: Space, origin: Float[Any, "n 1"], size: Any) -> tuple[Tra
     is_count = np.arange(powers.size)[None] >= powers.size - counted
     units = xp.where(powers == 1, 1 / size, xp.where(powers == 0, 1, 2 / xp.sqrt(size)))
     offsets = xp.where(powers == 1, -origin / size, xp.where(powers == 0, -xp.log(size), -2))
-    offsets, lifts = offsets * (is_count | (not space.open_level)), is_count * (size - origin) / size
+    offsets, lifts = (
+        offsets * (is_count | (not space.open_level)),
+        is_count * (size - origin) / size,
+    )
     return Transform(powers + 0 * units, units, offsets, lifts, xp.full_like(units, -2)), is_count
 
 
@@ -171,7 +212,10 @@ def _expected_step(panel: Panel, y: Any, usual: Any, open_level: bool) -> Float[
     """Over the usual value: the one that it is lent and its own, in a geometric mean."""
     xp = y.__array_namespace__()
     changes = xp.diff(y, axis=1) if open_level else y
-    count, own = xp.sum(changes == changes, axis=1), xp.sqrt(mean_of(changes**2, changes == changes)) / usual
+    count, own = (
+        xp.sum(changes == changes, axis=1),
+        xp.sqrt(mean_of(changes**2, changes == changes)) / usual,
+    )
     share = xp.where(own > 0, count / (count + LENT_STEPS), 0)
     return xp.where(panel.typical > 0, panel.typical, LONE_STEP) ** (1 - share) * own**share
 
@@ -179,9 +223,13 @@ def _expected_step(panel: Panel, y: Any, usual: Any, open_level: bool) -> Float[
 def _firsts(z: Float[Any, "n transforms steps"], seen: Any) -> Float[Any, "n transforms first"]:
     xp = z.__array_namespace__()
     ranks = xp.cumsum(seen, axis=1)
-    places = xp.stack([xp.sum(ranks <= turn, axis=1) for turn in range(FIRST_VALUES)], axis=1)[:, None]
+    places = xp.stack([xp.sum(ranks <= turn, axis=1) for turn in range(FIRST_VALUES)], axis=1)[
+        :, None
+    ]
     found = xp.take_along_axis(z, xp.minimum(places, z.shape[2] - 1), axis=2)
-    return xp.where((places < z.shape[2]) | (np.arange(FIRST_VALUES)[None, None] == 0), found, xp.nan)
+    return xp.where(
+        (places < z.shape[2]) | (np.arange(FIRST_VALUES)[None, None] == 0), found, xp.nan
+    )
 
 
 def _noise(space: Space, z: Any, used: Any, step: Any) -> Float[Any, "n transforms"]:

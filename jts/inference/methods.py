@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jts.blocks.base import Landscape, everything
+from jts.blocks.base import everything
 from jts.blocks.nonlinear import Changepoint
 from jts.errors import InputError, require_choice
 from jts.inference.density import Density
@@ -13,6 +13,7 @@ from jts.inference.nested import problems
 from jts.inference.nested.evidence import Settings as Nested
 from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
 from jts.inference.shared import sweeps
+from jts.inference.space import Space
 from jts.reporting import listing, log
 
 Method = Bank | Nested | NUTS | Metropolis | Variational | Conjugate
@@ -30,40 +31,48 @@ FEW = 24
 VERY_FEW = 6
 
 
-def chosen(method: Any, density: Density) -> Method:
-    """Settings, from a name, or from None for the default."""
+def named(method: str | Method) -> Method:
+    """Settings, from a name."""
     if isinstance(method, Method):
         return method
-    require_choice("method", name := default(density) if method is None else method, list(METHODS))
-    return METHODS[name]()
+    require_choice("method", method, list(METHODS))
+    return METHODS[method]()
 
 
-def default(density: Density) -> str:
-    if density.space.shared:
-        return "nuts" if len(density.jumpy) else "vi" if sweeps.obstacle(density) else "conjugate"
-    if has_one_bank(density):
+def chosen(method: Any, space: Space) -> Method:
+    """Settings, from a name, or from None for the default."""
+    return named(default(space) if method is None else method)
+
+
+def default(space: Space) -> str:
+    """The bank's filter serves by default where it is exact, or where the blocks are made for it."""
+    made_for = space.bank_only or space.has_jumps or bool(space.places)
+    if space.filterable and (
+        made_for or (space.exact and (not space.rugged or len(space.transforms) > 1))
+    ):
         return "bank"
-    unknowns, rugged = density.dimensions(0), len(density.marked(Landscape.RUGGED))
-    if density.width or unknowns > problems.MAX_DIMENSIONS:
+    density = Density.of(space)
+    if space.shared:
+        return "nuts" if len(density.jumpy) else "vi" if sweeps.obstacle(density) else "conjugate"
+    if density.width or (unknowns := density.dimensions(0)) > problems.MAX_DIMENSIONS:
         return "nuts"
-    return "bank" if unknowns <= VERY_FEW else "nested" if rugged else "nuts"
+    return "bank" if unknowns <= VERY_FEW else "nested" if space.rugged else "nuts"
 
 
-def has_one_bank(density: Density) -> bool:
-    """Whether the same candidates can serve a whole panel."""
-    space, rugged = density.space, len(density.marked(Landscape.RUGGED))
-    return space.survey.steady and not space.shared and (not rugged or len(space.transforms) > 1)
+def is_filtered(space: Space, method: Method) -> bool:
+    """Whether the bank's filter fits it."""
+    return isinstance(method, Bank) and space.filterable
 
 
 def name_of(method: Method) -> str:
     return next(name for name, make in METHODS.items() if type(make()) is type(method))
 
 
-def require_suited(density: Density, method: Method, steps: int) -> None:
+def require_suited(space: Space, method: Method, steps: int) -> None:
     """Refuse a method that cannot serve a model, and say why."""
-    name, shared = name_of(method), density.space.shared
+    name, shared, density = name_of(method), space.shared, Density.of(space)
     most = {"bank": FEW, "mh": FEW, "nested": problems.MAX_DIMENSIONS}.get(name, np.inf)
-    for block in everything(density.space.model):
+    for block in everything(space.model):
         if (
             isinstance(block, Changepoint)
             and isinstance(block.at, int | float)
@@ -74,9 +83,14 @@ def require_suited(density: Density, method: Method, steps: int) -> None:
                 block.at,
                 steps,
             )
-    if name == "bank" and has_one_bank(density):
+    if is_filtered(space, method):
         return
-    if len(density.space.transforms) > 1:
+    if space.bank_only:
+        raise InputError(
+            "Censored, Either, Counts and Volatility need the bank, and a model that is linear and"
+            " shares nothing."
+        )
+    if len(space.transforms) > 1:
         raise InputError(
             "Only the bank weighs several transforms, and only for a linear-Gaussian model that is"
             " the same at every step and shares nothing. Choose one, or weigh them with compare."
@@ -96,6 +110,4 @@ def require_suited(density: Density, method: Method, steps: int) -> None:
     else:
         why = None
     if why:
-        raise InputError(
-            f"{name} cannot serve this model: {why}. The default is {default(density)}."
-        )
+        raise InputError(f"{name} cannot serve this model: {why}. The default is {default(space)}.")

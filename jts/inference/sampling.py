@@ -1,85 +1,114 @@
-"""Run a method on each series of a panel, for a model that the shared bank does not serve."""
+"""Draw the scores of any model by any method, for one series or for all that share a model."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
+from jax.scipy.special import logsumexp, ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
-from scipy.special import logsumexp
 
-from jts.blocks.base import Landscape
+from jts.data.panel import Panel
 from jts.errors import InputError
-from jts.inference.density import Data, Density
+from jts.inference import importance
+from jts.inference.density import Data, Density, over_draws
+from jts.inference.importance import Effort, Weighted
 from jts.inference.methods import FEW, Method
 from jts.inference.nested import evidence, problems
 from jts.inference.nested.evidence import Settings as Nested
-from jts.inference.samplers import importance
-from jts.inference.samplers.importance import Effort, Weighted
 from jts.inference.settings import NUTS, Bank, Metropolis, Variational
 from jts.inference.shared import joint
-from jts.kernels import compiling, devices
-from jts.kernels.batching import batches, concatenate, power_of_two, stack, take
-from jts.reporting import track
+from jts.inference.space import Space
+from jts.kernels import compiling, linalg
 
-DRAWS, PILOT_SIZE, EVIDENCE_RUNS = 1024, 40, 4
-# Numbers that all the draws of a fit may hold, and states × steps that one call works on.
-MAX_DRAWN, WORKING_SET = 2**29, 2**16
+DRAWS, EVIDENCE_RUNS = 1024, 4
+PILOT, BANK = Effort(2, 20, 128, 40), Effort(2, 80, 128, 512)
+# Numbers that all the draws of a fit may hold.
+MAX_DRAWN = 2**29
 # A large shared model keeps fewer draws of a fitted Gaussian: about this many numbers.
 JOINT_DRAWN = 2**25
 
 
-class Found(NamedTuple):
-    """Each leaf has a leading axis of series. What a method cannot tell is NaN."""
+class Draws(NamedTuple):
+    """What a method cannot tell is NaN. Stacked, the leaves have an axis of series."""
 
-    scores: Float[Any, "n chains draws dimensions"]
+    scores: Float[Any, "chains draws dimensions"]
     sound: Any = True  # as far as the method itself can tell
     effective_size: Any = np.nan
     log_evidence: Any = np.nan
     log_evidence_error: Any = np.nan
     divergent: Any = False  # of each draw
+    sigmas: Any = 1.0  # the overall scale of each draw
+    possible: Any = True  # the model gives the values some probability
 
 
-def sample(keys: PRNGKeyArray, density: Density, data: Data, method: Method) -> Found:
-    """`keys` and `data` have a leading axis of series."""
-    count, steps = data.y.shape
-    unknowns = density.dimensions(steps)
-    if isinstance(method, Bank) or not unknowns:
-        effort = Effort(method.candidates * 2 * method.refine if isinstance(method, Bank) else 0)
-        members = track(range(count), "Weighing candidates")
-        found = (weigh(density, take(data, row), effort.for_evidence(unknowns)) for row in members)
-        return stack([_from_weights(each) for each in found])
+def require_room(count: int, unknowns: int, method: Method) -> None:
     kept = method.chains * method.draws if isinstance(method, NUTS | Metropolis) else DRAWS
     if count * kept * unknowns > MAX_DRAWN:
         raise InputError(
             f"{count:,} series with {unknowns:,} unknowns and {kept:,} draws each are more than the"
             f" limit of {MAX_DRAWN:,} numbers. Fit fewer at a time."
         )
-    work = steps * (density.space.states + 2) ** 2 * (64 if isinstance(method, Nested) else 4)
-    usual = min(power_of_two(WORKING_SET / work), power_of_two(count / len(devices.local())), 16)
-    # On a CPU, NUTS takes four times as long in step with other series as it does alone.
-    size, parts = devices.batch_size(1 if isinstance(method, NUTS) else usual, count), []
-    for rows, real in track(list(batches(np.arange(count), size)), "Sampling"):
-        pilots = [_pilot(density, take(data, row), method) for row in rows[:real]]
-        guesses = take(stack(pilots), np.arange(size) % real)
-        drawn = _sample(keys[rows], take(data, rows), guesses, density=density, method=method)
-        parts.append(take(jax.device_get(drawn), slice(real)))
-    return concatenate(parts)
+
+
+def sample(static: tuple[Density, Method], key: PRNGKeyArray, row: Panel, measured: tuple) -> Draws:
+    """Of one series."""
+    density, method = static
+    data, keys = (
+        Data.of(density.space, row, measured),
+        jax.random.split(jax.random.fold_in(key, row.streams), 3),
+    )
+
+    def log_likelihood(z: Array, _: Any = None) -> Array:
+        return density.log_likelihood(z, data)
+
+    if isinstance(method, Bank) or not density.dimensions(len(data.y)):
+        wanted = method.candidates * 2 * method.refine if isinstance(method, Bank) else 0
+        weighted = weigh(keys[0], density, data, BANK._replace(wanted=wanted))
+        size = importance.effective_size(importance.normalised(weighted.log_weights))
+        figures = size, logsumexp(weighted.log_weights), weighted.error
+        found = Draws(_resampled(weighted, DRAWS)[None], True, *figures)
+    else:
+        pilot, tied = _pilot(keys[0], density, data, method), min(density.dimensions(0), FEW)
+        found = _run(keys[1], log_likelihood, pilot, method, density.jumpy, tied, DRAWS)
+    flat = jax.lax.collapse(found.scores, 0, 2)
+    weighed = over_draws(lambda z: density.weigh(z, data), flat)
+    if density.space.scale_free:
+        sigmas = (weighed.scale / jax.random.gamma(keys[2], weighed.shape)) ** 0.5
+    else:
+        sigmas = jax.vmap(lambda z: density.overall_scale(density.split(z).parameters, data))(flat)
+    found = found._replace(
+        log_evidence=found.log_evidence + log_jacobian(density.space, row, measured),
+        sigmas=sigmas.reshape(found.scores.shape[:2]),
+        possible=(weighed.log_likelihood > -np.inf).all(),
+    )
+    return jax.tree.map(jnp.asarray, found)
+
+
+def log_jacobian(space: Space, row: Panel, measured: tuple, first: bool = False) -> Array:
+    """What turns the log likelihood into the data's units. An open level's `first` value is not in it."""
+    (measures, _), seen = measured, ~jnp.isnan(row.values)
+    if space.observed:
+        return jnp.zeros(())
+    slopes = jax.tree.map(lambda field: field[0], measures.transform).apply(
+        measures.changes(row.values)
+    )[1]
+    scored = seen & (jnp.cumsum(seen) > (space.open_level and not first))
+    return jnp.sum(jnp.where(scored, slopes - jnp.log(measures.size), 0))
 
 
 def jointly(
     key: PRNGKeyArray,
     density: Density,
-    y: np.ndarray,
-    common: Data,
+    data: Data,
     places: joint.Places,
     named: int,
     size: int,
     method: Method,
-) -> Found:
-    """Of all the `size` scores of a shared model. The leading axis has one entry."""
+) -> Draws:
+    """Of all the `size` scores of a shared model. The arrays of `data` that vary have an axis of series."""
     chains = method.chains if isinstance(method, NUTS) else 1
     draws = method.draws if isinstance(method, NUTS) else max(min(DRAWS, JOINT_DRAWN // size), 100)
     if chains * draws * size > MAX_DRAWN:
@@ -89,16 +118,23 @@ def jointly(
     starts = np.random.default_rng(0).normal(size=(chains, size)) * 0.5 * (chains > 1)
     rugged = tuple(np.unique(places.own[:, density.jumpy]).tolist())
     found = _jointly(
-        key, y, common, places, starts, density, method, rugged, min(named, FEW), draws
+        *jax.device_put((key, data, places, starts)),
+        density,
+        method,
+        rugged,
+        min(named, FEW),
+        draws,
     )
-    return stack([jax.device_get(found)])
+    found = jax.device_get(found)
+    return found._replace(
+        sigmas=np.full(found.scores.shape[:2], data.step), possible=np.isfinite(found.scores).all()
+    )
 
 
-def weigh(density: Density, data: Data, effort: Effort) -> Weighted:
-    rugged, on_device = bool(len(density.marked(Landscape.RUGGED))), jax.device_put(data)
-    return importance.weigh(
-        lambda z: _log_likelihoods(z, on_device, density), density.dimensions(0), effort, rugged
-    )
+def weigh(key: PRNGKeyArray, density: Density, data: Data, effort: Effort) -> Weighted:
+    size = density.dimensions(0)
+    logs = functools.partial(_log_likelihoods, data=data, density=density)
+    return importance.adapted(key, logs, size, effort.suited(size, density.space.rugged))
 
 
 def log_evidence(
@@ -106,36 +142,37 @@ def log_evidence(
 ) -> tuple[float, float]:
     """Of one series, with its standard error."""
     if not density.width and density.dimensions(0) <= FEW:
-        found = weigh(density, data, effort.for_evidence(density.dimensions(0)))
-        return found.log_evidence, found.error
+        found = jax.device_get(weigh(key, density, data, effort))
+        return np.logaddexp.reduce(found.log_weights), found.error
     runs = np.array([_anneal(own, data, density) for own in jax.random.split(key, EVIDENCE_RUNS)])
-    return logsumexp(runs) - np.log(len(runs)), runs.std(ddof=1) / np.sqrt(len(runs))
+    return np.logaddexp.reduce(runs) - np.log(len(runs)), runs.std(ddof=1) / np.sqrt(len(runs))
 
 
-def _from_weights(found: Weighted) -> Found:
-    scores = found.resampled(DRAWS)[None]
-    return Found(scores, True, found.effective_size, found.log_evidence, found.error)
+def _resampled(found: Weighted, count: int) -> Float[Array, "count d"]:
+    """Draws of equal weight, in no order."""
+    picks = importance.resampled(importance.normalised(found.log_weights), count)
+    return found.scores[picks[np.random.default_rng(0).permutation(count)]]
 
 
-def _pilot(density: Density, data: Data, method: Method) -> tuple[np.ndarray, ...]:
+def _pilot(key: PRNGKeyArray, density: Density, data: Data, method: Method) -> tuple[Any, ...]:
     """A mean and a root for the first scores, and where each chain starts in their frame."""
     chains = method.chains if isinstance(method, NUTS | Metropolis) else 1
     unknowns = density.dimensions(len(data.y))
     if density.width or unknowns > FEW or isinstance(method, Nested):
-        starts = np.random.default_rng(0).normal(size=(chains, unknowns))
-        return np.zeros(0), np.zeros((0, 0)), starts * 0.5 * (chains > 1)
-    found = weigh(density, data, Effort(PILOT_SIZE))
-    mean, covariance = found.frame
+        starts = jax.random.normal(key, (chains, unknowns)) * 0.5 * (chains > 1)
+        return jnp.zeros(0), jnp.zeros((0, 0)), starts
+    found = weigh(key, density, data, PILOT)
+    mean, covariance = importance.moments(found.scores, found.log_weights)
     rugged = np.isin(np.arange(unknowns), density.jumpy)
     if isinstance(method, NUTS):
-        covariance = np.where(rugged[:, None] | rugged, np.eye(unknowns), covariance)
-    root = np.linalg.cholesky(covariance)
-    return mean, root, np.linalg.solve(root, (found.resampled(chains) - mean).T).T
+        covariance = jnp.where(rugged[:, None] | rugged, np.eye(unknowns), covariance)
+    root, inverse = linalg.factors(covariance)
+    return mean, root, (_resampled(found, chains) - mean[None]) @ inverse.T
 
 
 @compiling.filter_jit
 def _log_likelihoods(z: Array, data: Data, density: Density) -> Array:
-    return jax.vmap(density.log_likelihood, (0, None))(z, data)
+    return jax.vmap(density.log_likelihood, (0, None))(z, data)[:, None]
 
 
 @compiling.filter_jit
@@ -147,27 +184,10 @@ def _anneal(key: PRNGKeyArray, data: Data, density: Density) -> Array:
     return annealing.log_evidence(key, lambda z: density.log_likelihood(z, data), *sizes, rugged)
 
 
-@devices.spread()
-def _sample(keys: Array, data: Data, pilots: tuple, density: Density, method: Method) -> Found:
-    def one(key: PRNGKeyArray, data: Data, pilot: tuple) -> Found:
-        def log_likelihood(z: Array, _: Any = None) -> Array:
-            return density.log_likelihood(z, data)
-
-        tied = min(density.dimensions(0), FEW)
-        found = _run(key, log_likelihood, pilot, method, density.jumpy, tied, DRAWS)
-        return jax.tree.map(jnp.asarray, found)
-
-    if len(keys) > 1:
-        return jax.vmap(one)(keys, data, pilots)
-    # Loops that are not mapped compile to faster code.
-    return jax.tree.map(lambda leaf: leaf[None], one(*take((keys, data, pilots), 0)))
-
-
 @compiling.filter_jit
 def _jointly(
     key: PRNGKeyArray,
-    y: Any,
-    common: Data,
+    data: Data,
     places: joint.Places,
     starts: Any,
     density: Density,
@@ -175,10 +195,10 @@ def _jointly(
     rugged: tuple[int, ...],
     tied: int,
     draws: int,
-) -> Found:
+) -> Draws:
     def log_likelihood(u: Array, key: PRNGKeyArray | None = None) -> Array:
         subsample = method.subsample if isinstance(method, Variational) else None
-        return joint.log_likelihood(u, key, density, y, common, places, subsample)
+        return joint.log_likelihood(u, key, density, data, places, subsample)
 
     pilot = jnp.zeros(0), jnp.zeros((0, 0)), starts
     return _run(key, log_likelihood, pilot, method, np.array(rugged, int), tied, draws)
@@ -192,7 +212,7 @@ def _run(
     rugged: np.ndarray,
     tied: int,
     draws: int,
-) -> Found:
+) -> Draws:
     (first, second), (mean, root, starts) = jax.random.split(key), pilot
     unknowns = starts.shape[1]
     if isinstance(method, Nested):
@@ -201,7 +221,7 @@ def _run(
             result.status == evidence.Status.UNSHARPENED
         )
         figures = result.effective_size, result.log_evidence, result.log_evidence_error
-        return Found(result.resample(second, draws)[None], sound, *figures)
+        return Draws(result.resample(second, draws)[None], sound, *figures)
 
     from jts.inference.samplers import markov, variational
 
@@ -211,10 +231,10 @@ def _run(
             first, log_likelihood, frame.scores(0 * starts[0]), tied, method.steps
         )
         scores = jax.vmap(found.gaussian.scores)(jax.random.normal(second, (draws, unknowns)))
-        return Found(scores[None], found.converged)
+        return Draws(scores[None], found.converged)
     if isinstance(method, NUTS):
         run = markov.nuts(key, log_likelihood, frame, starts, rugged, method)
     else:
         assert isinstance(method, Metropolis)
         run = markov.metropolis(key, log_likelihood, frame, starts, method)
-    return Found(run.scores, divergent=run.divergent)
+    return Draws(run.scores, divergent=run.divergent)

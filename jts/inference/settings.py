@@ -33,6 +33,10 @@ class Bank:
     agreement: float = 0.0
     rw: tuple = (1, 1, 1, 1, 1)
     hf: float = 60.0
+    generations: int = 0
+    brood: int = 32
+    rho: float = 0.9
+    parents: float = 5.0
 
     def __post_init__(self) -> None:
         require_count("candidates", self.candidates, most=2**14, least=32)

@@ -13,12 +13,12 @@ from jaxtyping import Array, Float
 
 from jts.blocks import binding, completion, priors, sharing
 from jts.blocks.base import Block, Landscape, Sum, children, everything, terms
-from jts.blocks.component import Component
+from jts.blocks.component import Column, Component, Place
 from jts.blocks.linear import AR1, Maybe, MeanReverting, RandomWalk
 from jts.blocks.nonlinear import StudentT
 from jts.blocks.observations import Counts, Observation
 from jts.blocks.priors import Normal, Relative, Uniform
-from jts.blocks.regression import Regression
+from jts.blocks.regression import Columns, Regression
 from jts.blocks.robust import Shifts, Slots, Spikes, Volatility
 from jts.blocks.transformed import Censored, Either, Transformed
 from jts.errors import InputError
@@ -87,10 +87,23 @@ class Space:
         """Whether the level has a flat prior."""
         return self.shape.level is not None and not (self.observed or self.shared)
 
+    @property
+    def centred(self) -> bool:
+        """Whether the level makes up for regressors that are measured from their usual values."""
+        return self.shape.level is not None and not self.shared
+
+    @functools.cached_property
+    def columns(self) -> tuple[Column, ...]:
+        blocks = everything(self.model)
+        return tuple(column for b in blocks if isinstance(b, Columns) for column in b.columns)
+
+    @functools.cached_property
+    def places(self) -> tuple[Place, ...]:
+        return tuple(block.place for block in everything(self.model) if isinstance(block, Slots))
+
     @functools.cached_property
     def has_jumps(self) -> bool:
-        peaks = any(isinstance(b, Slots) and b.peaks for b in everything(self.model))
-        return peaks or self.has(Shifts | Spikes)
+        return any(place.peaks for place in self.places) or self.has(Shifts | Spikes)
 
     @functools.cached_property
     def gaussian(self) -> bool:
@@ -100,7 +113,7 @@ class Space:
     @functools.cached_property
     def exact(self) -> bool:
         """Whether the bank's filter gives the true likelihood."""
-        return self.filterable and self.gaussian and not self.shape.places
+        return self.filterable and self.gaussian and not self.places
 
     @functools.cached_property
     def bank_only(self) -> bool:
@@ -110,9 +123,15 @@ class Space:
     def has(self, kind: Any) -> bool:
         return any(isinstance(block, kind) for block in everything(self.model))
 
+    @property
+    def rugged(self) -> bool:
+        return bool(len(self.marked(Landscape.RUGGED)))
+
     def marked(self, *landscapes: Landscape) -> np.ndarray:
         """The positions of the parameters along which the likelihood is so."""
-        return np.flatnonzero([self.survey.landscapes.get(name) in landscapes for name in self.names])
+        return np.flatnonzero(
+            [self.survey.landscapes.get(name) in landscapes for name in self.names]
+        )
 
     @functools.cached_property
     def quantiles(self) -> tuple[Callable[[Array], Array], ...]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 import jts
 from jts.api.backtest import DRAWS, GROUPINGS
@@ -49,14 +48,13 @@ def update(
     horizon: int | None,
     wanted: Wanted,
 ) -> None:
-    from jts.io import saving  # which imports every engine
+    from jts.io import saving
 
     _check(wanted, horizon, saved, data)
     fit, remembered = saving.opened(saved)
-    assert fit.recipe
-    series, inputs = fit.recipe.series, fit.recipe.inputs
+    assert fit.data is not None
+    series, names = fit.data, fit.options.inputs.names
     reading = sources.later_options(series, remembered, reading)
-    names = inputs.names[: len(inputs.regressors)] if inputs else []
     options: Any = {name: choice for name, choice in reading.items() if name != "sheet"}
     future = sources.future(wanted.future, series, names, options)
     with naming(data):
@@ -157,10 +155,6 @@ def _deliver(
     key, levels, frame = _key(wanted.seed), wanted.levels, None
     if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
         log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
-    if fit.engine:
-        fit.engine.set_aside(odd := np.zeros(fit.series.values.shape, bool))
-        if odd.any():
-            log.info("Set aside as outliers: %s values. See --anomalies.", f"{odd.sum():,}")
     if horizon is not None:
         result = jts.forecast(fit, horizon, key, wanted.draws, future=future)
         frame = (result if wanted.per is None else result.per(wanted.per)).to_frame(levels)

@@ -41,7 +41,7 @@ class Config(Section):
     job: str
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     device: Device = "cpu"
-    precision: Precision = "float64"
+    precision: Precision | None = None
 
 
 _READING: dict[str, Any] = {name: (kind, None) for name, kind in get_type_hints(Options).items()}

@@ -32,7 +32,7 @@ class _Fitting(Section):
     regressors: list[str] | None = None
     holidays: Annotated[str, AfterValidator(configs.country_or_place)] | None = None
     holiday_window: list[int] | None = None
-    allow_negative: bool = False
+    allow_negative: bool | None = None
     hierarchy: str | None = None
     reconcile: Reconciliation | None = None
     ended: Count | list[str | list[str]] | None = None

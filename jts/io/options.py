@@ -69,6 +69,7 @@ class Fitting:
         holidays: A country such as DE or US-CA, or a table with the columns holiday and date.
         holiday_window: The days before and after each that have effects too: 1,2.
         allow_negative: Let series that were never negative be forecast below zero.
+        non_negative: Keep them at zero or above under a --model, as the automatic model does.
         hierarchy: Forecast these sums too, so that all add up: "state/region * purpose".
         reconcile: How to make them add up. By default, balanced.
         ended: A leaf with no row in this many last steps has ended. Or none.
@@ -81,6 +82,7 @@ class Fitting:
     holidays: str | None = None
     holiday_window: str | None = None
     allow_negative: bool = False
+    non_negative: bool = False
     hierarchy: str | None = None
     reconcile: Reconciliation | None = None
     ended: str | None = None
@@ -97,8 +99,11 @@ class Fitting:
             "season": periods(self.season),
             "ended": ended_after(self.ended),
             "holiday_window": window,
+            "allow_negative": True if self.allow_negative else False if self.non_negative else None,
         }
-        return vars(self) | parsed
+        if self.allow_negative and self.non_negative:
+            raise InputError("Choose one of --allow-negative and --non-negative.")
+        return {n: v for n, v in vars(self).items() if n != "non_negative"} | parsed
 
 
 @Parameter(name="*", group="Results")
@@ -222,7 +227,7 @@ class Cluster:
             coordinator_bind_address=self.coordinator,
             shutdown_timeout_seconds=LONGEST_WAIT,
         )
-        from jts.api.engines.hosted import gathered
+        from jts.kernels.hosts import gathered
 
         try:
             gathered()  # now, since hosts must first meet within 30 seconds

@@ -1,84 +1,58 @@
 """Fits in files: a zip of NumPy arrays and one JSON text, with no pickle. See docs/updating.md."""
 
 import dataclasses
+import functools
+import hashlib
 import json
 import os
 import zipfile
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 import jts
-from jts.api import fitting, inputs, status
-from jts.api.engines import banked, base, counted, mixed, placement, sampled, seasonal, shared
-from jts.api.fit import Fit, cooked
-from jts.api.recipe import Recipe
-from jts.blocks import effects, language, priors
-from jts.blocks.base import Block
+from jts.api import fitting, lending
+from jts.api.features import Features
+from jts.api.fit import Fit, fit_with
+from jts.api.inputs import Inputs
+from jts.api.options import Options
+from jts.api.results import Part
+from jts.blocks import priors, regression
 from jts.data import calendar, holidays, labels
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
-from jts.inference import borrowing, counts, density, methods, panel, sampling
-from jts.inference.bank import filtering, weighing
+from jts.inference import bank, coefficients, design, filtering, measures, methods, sampling
+from jts.inference.density import Data
+from jts.inference.posterior import Posterior
 from jts.inference.shared import beliefs, joint, sweeps, terms
+from jts.inference.space import Space
+from jts.io import migration
+from jts.io.encoding import Codec, fields_of
 from jts.io.writing import FIT_FORMATS, replacing, require_destination
-from jts.kernels import kalman
+from jts.kernels import kalman, lanes, record, surprises, system, transforms
 from jts.kernels.devices import Runtime
-from jts.kernels.precision import seed_of
 from jts.reporting import log
 
-# The recipe's classes are the format: a change to their fields needs a new number, and a migration.
-FORMAT = 1
-# Raise this when the state's numbers come to mean something else. Older states are then refitted.
-STATE = 1
-RECIPE_CLASSES = (
-    *(Recipe, TimeSeries, labels.Labels, calendar.Calendar, calendar.Step, Hierarchy, fitting.How),
-    *(inputs.Inputs, holidays.Holidays, effects.Effect, priors.Normal),
+FORMAT = 2
+# These records' fields are the format. Any change but a new last field needs a migration.
+GIVEN = (
+    *(Options, TimeSeries, labels.Labels, calendar.Calendar, calendar.Step, Hierarchy),
+    *(Inputs, holidays.Holidays, regression.Effect, priors.Normal),
     *(type(make()) for make in methods.METHODS.values()),
 )
-STATE_CLASSES = (
-    *(
-        Fit,
-        Runtime,
-        placement.Placement,
-        base.Sentence,
-        panel.Panel,
-        panel.Columns,
-        mixed.Mixed,
-        sampled.Sampled,
-        sampling.Found,
-    ),
-    *(
-        banked.Banked,
-        banked.Changed,
-        weighing.Posterior,
-        filtering.Choice,
-        filtering.States,
-        density.Data,
-    ),
-    *(counted.Counted, counts.Sizes, counts.Candidate, counts.State, kalman.Gaussian),
-    *(seasonal.Seasons, seasonal.Adjusted, borrowing.Pattern, shared.Swept, shared.Joined),
-    *(sweeps.State, beliefs.Belief, terms.Fixed, terms.Dynamic, terms.Evidence, joint.Places),
+FITTED = (
+    *(Posterior, lending.Lent, bank.Found, bank.Particles, bank.Population, coefficients.Beliefs),
+    *(filtering.Filtered, filtering.Worth, measures.Measures, measures.Support, design.Design),
+    *(design.Standard, transforms.Transform, lanes.State, lanes.Slots, lanes.Sums, record.Record),
+    *(surprises.Pending, surprises.Spikes, system.Moments, sampling.Draws, Data, joint.Places),
+    *(sweeps.State, beliefs.Belief, terms.Fixed, terms.Dynamic, terms.Evidence, kalman.Gaussian),
 )
-
-
-def _name(kind: type) -> str:
-    return kind.__name__ if kind in RECIPE_CLASSES else f"{kind.__module__}.{kind.__name__}"
-
-
-def _fields(kind: Any) -> list[str]:
-    return list(
-        getattr(kind, "_fields", None) or (field.name for field in dataclasses.fields(kind))
-    )
-
-
-CLASSES = {_name(kind): kind for kind in (*RECIPE_CLASSES, *STATE_CLASSES)}
-LAYOUT = {"version": STATE} | {_name(kind): _fields(kind) for kind in STATE_CLASSES}
+# Raise this when the state's numbers come to mean something else. Older states are then refitted.
+MEANING = 1
+LAYOUT = hashlib.sha256(repr([MEANING, *map(fields_of, FITTED)]).encode()).hexdigest()[:16]
+CODEC = Codec((*GIVEN, *FITTED))
 
 
 def save(fit: Fit, path: str | os.PathLike, *, reading: dict[str, Any] | None = None) -> None:
@@ -86,17 +60,13 @@ def save(fit: Fit, path: str | os.PathLike, *, reading: dict[str, Any] | None = 
 
     `reading` holds the options with which `jts update` is to read new tables.
     """
-    if not isinstance(fit, Fit) or fit.recipe is None:
+    if not isinstance(fit, Fit) or fit.data is None:
         raise InputError("save takes a fit of one model, made by jts.fit on one host.")
     require_destination(Path(path), FIT_FORMATS)
     arrays: dict[int, np.ndarray] = {}
-    parts = {
-        "recipe": fit.recipe,
-        "reading": reading or {},
-        "state": dataclasses.replace(fit, recipe=None, runtime=Runtime()),
-    }
+    parts = {"history": fit.data, "options": fit.options, "reading": reading or {}}
     text = {"format": FORMAT, "jts": jts.__version__, "layout": LAYOUT}
-    text |= {name: _encoded(part, arrays) for name, part in parts.items()}
+    text |= {n: CODEC.encoded(part, arrays) for n, part in (parts | {"state": _state(fit)}).items()}
     with replacing(Path(path)) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr("fit.json", json.dumps(text))
         for number, array in enumerate(arrays.values()):
@@ -118,94 +88,54 @@ def opened(path: Path) -> tuple[Fit, dict[str, Any]]:
             text = json.loads(archive.read("fit.json"))
             if text["format"] > FORMAT:
                 raise InputError(f"It was saved by a newer jts, {text['jts']}. Upgrade to open it.")
-            recipe, reading = (_decoded(text[name], archive) for name in ("recipe", "reading"))
-            fit = _decoded(text["state"], archive) if text["layout"] == LAYOUT else None
+            text = migration.from_first(text) if text["format"] == 1 else text
+            array = functools.cache(functools.partial(_array, archive))
+            data, options, reading = (
+                CODEC.decoded(text[name], array) for name in ("history", "options", "reading")
+            )
+            if text["layout"] == LAYOUT:
+                return _restored(data, options, **CODEC.decoded(text["state"], array)), reading
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (
-        zipfile.BadZipFile,
-        KeyError,
-        ValueError,
-        TypeError,
-        EOFError,
-        NotImplementedError,
-        RuntimeError,
-    ) as error:
+    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError, RuntimeError) as error:
         raise InputError(f"{path} is damaged, or is not a fit that jts saved ({error}).") from None
-    if fit is None:
-        log.info("%s is from jts %s, so its history is fitted again.", path, text["jts"])
-    return (dataclasses.replace(fit, recipe=recipe) if fit else cooked(recipe)), reading
+    log.info("%s is from an earlier jts, so its history is fitted again.", path)
+    inputs = options.inputs.with_holidays(data, options.inputs.holidays)
+    return fit_with(data, dataclasses.replace(options, inputs=inputs)), reading
 
 
-def _encoded(value: Any, arrays: dict[int, np.ndarray]) -> Any:
-    def each(values: Any) -> list:
-        return [_encoded(item, arrays) for item in values]
-
-    if type(value) in CLASSES.values():
-        names = _fields(type(value))
-        return {
-            "class": _name(type(value)),
-            "fields": dict(zip(names, each(getattr(value, n) for n in names), strict=True)),
-        }
-    match value:
-        case np.generic():
-            return value.item()
-        case None | bool() | int() | float() | str():
-            return value
-        case tuple() | list():
-            return each(value)
-        case dict():
-            return {"keys": each(value), "values": each(value.values())}
-        case Block():
-            try:
-                language.parse(repr(value))
-            except InputError as error:
-                raise InputError(
-                    f"The model could not be read back, so it is not saved. {error}"
-                ) from None
-            return {"model": repr(value)}
-        case pd.DataFrame():
-            texts = (
-                column.astype("str").to_numpy(object, na_value=None) for _, column in value.items()
-            )
-            return {"columns": list(value.columns), "cells": [cells.tolist() for cells in texts]}
-        case sparse.csr_array():
-            return {"sparse": each([value.data, value.indices, value.indptr, value.shape])}
-        case jax.Array():
-            return {
-                "key": seed_of(value),
-                "kind": str(jax.random.key_impl(value)),
-            }
-        case np.ndarray(dtype=np.dtype(kind="O")):
-            return {"status": value.tolist()}
-        case np.ndarray():
-            arrays.setdefault(id(value), value)
-            return {"array": list(arrays).index(id(value))}
-    raise TypeError(f"{type(value)} cannot be saved.")
+def _array(archive: zipfile.ZipFile, number: int) -> np.ndarray:
+    with archive.open(f"{number}.npy") as entry:
+        return np.load(entry, allow_pickle=False)
 
 
-def _decoded(value: Any, archive: zipfile.ZipFile) -> Any:
-    match value:
-        case list():
-            return tuple(_decoded(item, archive) for item in value)
-        case {"class": name, "fields": fields}:
-            return CLASSES[name](
-                **{field: _decoded(part, archive) for field, part in fields.items()}
-            )
-        case {"keys": keys, "values": values}:
-            return dict(zip(_decoded(keys, archive), _decoded(values, archive), strict=True))
-        case {"model": text}:
-            return language.parse(text)
-        case {"columns": names, "cells": cells}:
-            return pd.DataFrame(dict(zip(names, cells, strict=True)), dtype="str")
-        case {"sparse": parts}:
-            *arrays, shape = _decoded(parts, archive)
-            return sparse.csr_array(tuple(arrays), shape)
-        case {"key": words, "kind": kind}:
-            return jax.random.wrap_key_data(jax.numpy.array(words, np.uint32), impl=kind)
-        case {"status": names}:
-            return np.array([status.Status(name) for name in names], object)
-        case {"array": number}:
-            with archive.open(f"{number}.npy") as entry:
-                return np.load(entry, allow_pickle=False)
-    return value
+def _state(fit: Fit) -> dict[str, Any]:
+    def of(part: Part) -> tuple:
+        own = part.features
+        return (
+            own.series.values,
+            (own.rows, own.hashes, own.pools, own.lent),
+            part.posterior,
+            part.weighed,
+        )
+
+    return {
+        "series": None if fit.series is fit.data else fit.series,
+        "setup": (fit.model, fit.method),
+        "outcome": (fit.status, fit.floors, fit.constants, fit.whole),
+        "parts": list(map(of, fit.parts)),
+    }
+
+
+def _restored(
+    data: TimeSeries, options: Options, series: Any, setup: tuple, outcome: tuple, parts: tuple
+) -> Fit:
+    series, model = data if series is None else series, setup[0]
+    lookup = options.inputs.lookup(series.labels, series.calendar, options.hierarchy)
+
+    def part(values: np.ndarray, own: tuple, posterior: Posterior, weighed: np.ndarray) -> Part:
+        features = Features(Space.of(model), series.with_values(values), *own, lookup)
+        return dataclasses.replace(Part.of(model, features, posterior), weighed=weighed)
+
+    found = fitting.Outcome(*outcome, tuple(part(*each) for each in parts))
+    return Fit(series, *setup, *found, options, data, Runtime())

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend.core import get_opaque_trace_state
 
 R = TypeVar("R")
@@ -24,6 +25,12 @@ def is_tracing() -> bool:
         return state != get_opaque_trace_state()
 
 
+def on_cpu() -> bool:
+    """Whether work goes to a CPU now, which on a machine with a GPU it may."""
+    chosen = jax.config.values["jax_default_device"]
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
+
+
 def stored(tree: R) -> R:
     """The same finite numbers, which XLA then works out once.
 
@@ -36,6 +43,23 @@ def stored(tree: R) -> R:
 def blend(mask: Any, first: Any, second: Any) -> Any:
     """`where` of finite numbers. A choice that is the same along the last axis would not vectorise."""
     return first * mask + second * ~mask
+
+
+def whole(loop: Callable[[], R]) -> R:
+    """On a CPU, compile a loop as one kernel, where XLA would dispatch each operation of each step.
+
+    Nothing in it may sort, scatter or call LAPACK.
+    """
+    if not on_cpu():
+        return loop()
+    traced, shapes = jax.make_jaxpr(loop, return_shape=True)()
+
+    def call(inputs: list) -> tuple[list, list]:
+        # XLA aborts on such a call if it has an input that nothing uses.
+        return jax.core.eval_jaxpr(traced.jaxpr, inputs), inputs
+
+    found, _ = jax.lax.optimization_barrier(xla_metadata_call(call, xla_cpu_small_call="true", inlineable="false")(traced.consts))
+    return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
 
 def jit(function: Callable[..., R], effort: int | None = USUAL, **options: Any) -> Callable[..., R]:
@@ -55,7 +79,7 @@ def _outermost(compiler: Callable, function: Callable, effort: int | None) -> Ca
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        applies = effort is not None and jax.default_backend() == "cpu" and not is_tracing()
+        applies = effort is not None and on_cpu() and not is_tracing()
         return (quick if applies else plain)(*args, **kwargs)
 
     return call

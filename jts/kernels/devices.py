@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jts.choices import Device, Precision
-from jts.errors import InputError, require_choice
+from jts.errors import InputError, require_choice, require_unforked
 from jts.kernels import compiling
 from jts.kernels.batching import power_of_two
 
@@ -46,6 +46,7 @@ def using(device: Device | None = None, precision: Precision | None = None) -> I
     ...     is_double()
     False
     """
+    require_unforked()
     require_choice("device", device or "cpu", get_args(Device))
     require_choice("precision", precision or "float64", get_args(Precision))
     token = _CHOSEN.set(Runtime(device, precision).over(chosen()))

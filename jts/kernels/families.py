@@ -84,7 +84,9 @@ class Normal(Family):
         error, variance = value.transformed - signal.mean, self.variance(signal)
         score, logs = error / variance, -jnp.log(2 * jnp.pi * variance) / 2
         ones = jnp.ones_like(score)
-        return Local(logs, value.log_slope, score, 1 / variance, error, variance, error * score, ones)
+        return Local(
+            logs, value.log_slope, score, 1 / variance, error, variance, error * score, ones
+        )
 
     def variance(self, signal: Signal) -> Array:
         return signal.variance + self.noise
@@ -125,7 +127,14 @@ class StudentT(Family):
         information = 1 / (signal.variance + self.noise / jnp.minimum(weight, 1))
         error, square = z * sd, weight * z * z * signal.scale
         return Local(
-            logs, log_slope, error * information, share * information, error, variance, square, share
+            logs,
+            log_slope,
+            error * information,
+            share * information,
+            error,
+            variance,
+            square,
+            share,
         )
 
     def variance(self, signal: Signal) -> Array:
@@ -170,7 +179,9 @@ class NegativeBinomial(Family):
         score = jnp.where(doubt > 1e-4, score, (y - mean) / factor / (1 + told))
         information = y / factor / (1 + told)
         variance = mean * (1 + excess) / (mean + 0.5) ** 2
-        return Local(logs - log_slope, log_slope, score, information, error, variance, square, weight)
+        return Local(
+            logs - log_slope, log_slope, score, information, error, variance, square, weight
+        )
 
     def variance(self, signal: Signal) -> Array:
         mean, _ = self._moments(signal)
@@ -207,7 +218,9 @@ class NegativeBinomial(Family):
         """The count's mean, and its variance over its mean less a Poisson's 1."""
         doubt = signal.variance + self.noise
         mean = jnp.exp(signal.mean.clip(-25, LARGEST_LOG_RATE)) * (1 + doubt / 2)
-        return mean, self._lumpiness(signal) - 1 + mean * (self.dispersion + doubt / (1 + doubt / 2))
+        return mean, self._lumpiness(signal) - 1 + mean * (
+            self.dispersion + doubt / (1 + doubt / 2)
+        )
 
 
 class Bernoulli(Family):
@@ -222,7 +235,14 @@ class Bernoulli(Family):
         logs, information = y * odds - jax.nn.softplus(odds), slope**2 * chance * (1 - chance)
         error = (y - chance) / (chance * (1 - chance))
         return Local(
-            logs, zeros, slope * (y - chance), information, error, self.variance(signal), zeros, zeros
+            logs,
+            zeros,
+            slope * (y - chance),
+            information,
+            error,
+            self.variance(signal),
+            zeros,
+            zeros,
         )
 
     def variance(self, signal: Signal) -> Array:

@@ -4,6 +4,7 @@ One step serves every family. With a Normal one and no slots it is the Kalman fi
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,14 +14,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jts.kernels import surprises
 from jts.kernels.batching import take
-from jts.kernels.compiling import blend, stored
+from jts.kernels.compiling import blend, stored, whole
 from jts.kernels.families import Local, Signal, Value
 from jts.kernels.record import Ladder, Record
 from jts.kernels.surprises import Pending, Spikes
 from jts.kernels.system import Moments, System, advanced, predicted
 from jts.kernels.transforms import Transform
 
-import os
 O = dict(VIS=1.5, VOLP=3.0)
 O.update(eval("dict(%s)" % os.environ.get("OL", "")))
 # The latest errors that are kept, to tell how series move together.
@@ -147,7 +147,7 @@ def run(
 
     visit, blank = visited(state, steps.places[start]), keep(_outline(state))
     kept = jax.tree.map(lambda leaf: jnp.zeros((len(steps.seen), *leaf.shape), leaf.dtype), blank)
-    state, _, kept = jax.lax.fori_loop(start, stop, body, (state, visit, kept))
+    state, _, kept = whole(lambda: jax.lax.fori_loop(start, stop, body, (state, visit, kept)))
     return state, kept
 
 
@@ -168,7 +168,9 @@ def step(lanes: Lanes, state: State, visit: list[Slots], now: Steps) -> tuple[St
         peaks = [Change(row.peak, zeros) for row in visit]
         shift, spikes, verdict = Change(state.shift, zeros), state.spikes, None
     else:
-        local, verdict, (shift, *peaks), spikes = _surprised(lanes, state, visit, now, signal, local)
+        local, verdict, (shift, *peaks), spikes = _surprised(
+            lanes, state, visit, now, signal, local
+        )
     score, information = stored([jnp.where(seen, x, 0) for x in (local.score, local.information)])
     moments = advanced(system, state.moments, gain, score, information)
     if jumps := system.jumps:
@@ -208,7 +210,9 @@ def step(lanes: Lanes, state: State, visit: list[Slots], now: Steps) -> tuple[St
         shift.pending,
         spikes,
         jax.tree.map(jnp.add, state.plain, sums),
-        jax.tree.map(lambda a, b, c: a * b + c, Sums(fading, discount, discount), state.faded, sums),
+        jax.tree.map(
+            lambda a, b, c: a * b + c, Sums(fading, discount, discount), state.faded, sums
+        ),
         state.record and _recorded(lanes, state, visit, now, signal, local.error, fading),
         _put(state.age % WINDOW, state.errors, error),
         state.age + 1,
@@ -247,7 +251,10 @@ def _surprised(
     system, shift, spikes = lanes.system, state.shift, state.spikes
     assert system.jumps and shift and spikes
     censored = False if now.censored is None else now.censored
-    scale, peaked = system.family.overall_scale(signal.scale), [n for n, row in enumerate(visit) if row.peak]
+    scale, peaked = (
+        system.family.overall_scale(signal.scale),
+        [n for n, row in enumerate(visit) if row.peak],
+    )
     before, pending, rates = [shift], [shift], [system.jumps.rate]
     for number in peaked:
         row, used = visit[number], now.places[number] >= 0
@@ -257,17 +264,29 @@ def _surprised(
         familiarity = (1 + row.count).astype(scale.dtype) ** FAMILIARITY
         rates.append(system.tables[number].peaks * stored(used * familiarity))
     verdict = surprises.judged(
-        local, scale, censored, pending, sum(rates), system.jumps.spike_rate, spikes, state.values[1]
+        local,
+        scale,
+        censored,
+        pending,
+        sum(rates),
+        system.jumps.spike_rate,
+        spikes,
+        state.values[1],
     )
     verdict = stored(verdict)
     ordinary, surprising = verdict.ordinary, surprises.SURPRISE_SQUARE * signal.scale * local.weight
+    z = abs(local.error) * jax.lax.rsqrt(local.variance * scale) + 1e-6
+    leak = (1 - ordinary) * jnp.minimum(surprises.O["HUB"] / z, 1) / (1 + z / surprises.O["Z0"])
+    leak *= jnp.minimum(1, local.variance / (signal.variance + 1e-20))
     local = local._replace(
         log_likelihood=verdict.log_likelihood,
-        score=ordinary * local.score,
-        information=ordinary * local.information,
+        score=ordinary * local.score + leak * local.error / local.variance,
+        information=ordinary * local.information + leak / local.variance,
         square=ordinary * local.square + (1 - ordinary) * surprising,
     )
-    left = (local.error - signal.variance * local.score) * jnp.where(censored, surprises.OVERSHOOT, 1)
+    left = (local.error - signal.variance * local.score) * jnp.where(
+        censored, surprises.OVERSHOOT, 1
+    )
     left, doubt = stored((left, local.variance + (surprises.LOOSENESS * left) ** 2 / scale))
     changes = [
         Change(*surprises.settled(confirmed + rate * verdict.new, left, doubt))
@@ -283,11 +302,22 @@ def _surprised(
         (list(map(Change, before)), state.spikes),
     )
     peaks, none = dict(zip(peaked, others, strict=True)), Change(None, jnp.zeros_like(scale))
-    return local, verdict, [first, *(peaks.get(number, none) for number in range(len(visit)))], spikes
+    return (
+        local,
+        verdict,
+        [first, *(peaks.get(number, none) for number in range(len(visit)))],
+        spikes,
+    )
 
 
 def _recorded(
-    lanes: Lanes, state: State, visit: list[Slots], now: Steps, signal: Signal, error: Array, fading: Array
+    lanes: Lanes,
+    state: State,
+    visit: list[Slots],
+    now: Steps,
+    signal: Signal,
+    error: Array,
+    fading: Array,
 ) -> Record:
     system, ladder = lanes.system, lanes.ladder
     assert state.record and ladder
@@ -297,12 +327,21 @@ def _recorded(
     for row, loading in zip(visit, loadings, strict=True):
         far += loading * (row.mean if row.at_origins is None else _at_origins(lanes, state, row))
     gaps = stored(far - signal.mean)
-    misses = jnp.maximum(lanes.transform.changes(system.family.centre(signal) + gaps), ladder.floor) - now.changes
+    misses = (
+        jnp.maximum(lanes.transform.changes(system.family.centre(signal) + gaps), ladder.floor)
+        - now.changes
+    )
     near, far = error, error - gaps
     if now.censored is not None:
         # A forecast below the floor of a censored value was right.
-        own, gaussian = chosen(lanes.kinds, now.transformed) - signal.mean, system.family.overall_scale(0 * error) == 0
-        near, far = (jnp.where(now.censored & gaussian, jnp.minimum(own - gap, 0), x) for gap, x in ((0, near), (gaps, far)))
+        own, gaussian = (
+            chosen(lanes.kinds, now.transformed) - signal.mean,
+            system.family.overall_scale(0 * error) == 0,
+        )
+        near, far = (
+            jnp.where(now.censored & gaussian, jnp.minimum(own - gap, 0), x)
+            for gap, x in ((0, near), (gaps, far))
+        )
     record = record.added(ladder, state.age, now.seen, fading, misses, near, far)
     return record._replace(states=system.transition(record.states, 1))
 

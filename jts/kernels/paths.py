@@ -6,6 +6,7 @@ Paths come in mirrored pairs, which steadies means and medians.
 """
 
 import math
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +15,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jts.kernels import lanes as filtering
 from jts.kernels import record, surprises
-from jts.kernels.compiling import stored
+from jts.kernels.compiling import stored, whole
 from jts.kernels.families import Signal
 from jts.kernels.lanes import Lanes, State, Steps
 from jts.kernels.system import Gain, advanced, predicted
 
-import os
-O = dict(DOF=12.0, WID=1.0, REV=1.0, CAL=1.0, FS=1.0)
+O = dict(DOF=12.0, WID=1.0, REV=0.1, CAL=1.0, FS=0)
 O.update(eval("dict(%s)" % os.environ.get("OP", "")))
 # Random numbers are read from pools, since JAX takes ten times as long to make them.
 POOL_BITS, USES = 18, 32
@@ -163,7 +163,9 @@ def sample(
         for direction, impulse in zip(directions, impulses, strict=True):
             events += system.signal(*direction, design) * impulse.amounts
         memory = lanes.scale_prior.discount ** (t.astype(dtype) * O["REV"])
-        scale = jnp.where(lanes.scale_prior.passing_weight > 0, usual + (latest - usual) * memory, latest)
+        scale = jnp.where(
+            lanes.scale_prior.passing_weight > 0, usual + (latest - usual) * memory, latest
+        )
         information = 1 / family.variance(Signal(mean, variance, scale))
         varied = jnp.where(steady, 1, factors)
         sigma = jnp.sqrt(family.overall_scale(scale * varied))
@@ -184,7 +186,9 @@ def sample(
         if system.jumps and O["FS"]:
             jump = stream.uniforms(JUMPS, t, shape) < system.jumps.rate
             size = surprises.CHANGE_SIZE * sigma / jnp.sqrt(information) * ~steady
-            states += system.jumps.shares * stored(jump * size * stream.normals(JUMPS, t, shape))[:, None]
+            states += (
+                system.jumps.shares * stored(jump * size * stream.normals(JUMPS, t, shape))[:, None]
+            )
         directions = [each._replace(states=system.transition(each.states)) for each in directions]
         moments = advanced(system, moments, gain, jnp.zeros_like(mean), information)
         return (moments, states, coefficients + gain.coefficients * moves, directions), values
@@ -192,4 +196,4 @@ def sample(
     zeros = (jnp.zeros((shape[0], *mean.shape), dtype) for mean in state.moments[:2])
     start = state.moments, *zeros, [impulse.direction for impulse in impulses]
     steps = jnp.arange(horizon, dtype=jnp.int32)
-    return jax.lax.scan(step, start, (steps, future, widths, noise.starts))[1]
+    return whole(lambda: jax.lax.scan(step, start, (steps, future, widths, noise.starts))[1])

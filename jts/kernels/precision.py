@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from jts.errors import InputError
+from jts.errors import InputError, require_unforked
 from jts.kernels import devices
 
 P = ParamSpec("P")
@@ -25,6 +25,7 @@ _ONE_AT_A_TIME = threading.RLock()
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
     """Run JAX code now, as `devices.using` chose, on this thread only, even inside a trace."""
+    require_unforked()
     elsewhere = devices.chosen().device
     with (
         _ONE_AT_A_TIME,

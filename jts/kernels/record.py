@@ -4,6 +4,7 @@ Each rung of a ladder takes a new origin every so many steps, and forecasts from
 Only the means at the origins are kept, so the record grows with each step like the filter's state.
 """
 
+import os
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,6 @@ from jaxtyping import Array, Float, Int
 from jts.kernels.compiling import blend
 from jts.kernels.system import Moments, System
 
-import os
 O = dict(PW=1.0, N0=4.0, KN=0.45, LO=1.5, HI=0.7)
 O.update(eval("dict(%s)" % os.environ.get("OR", "")))
 # The model's own widths count as this many origins.
@@ -52,7 +52,14 @@ class Record(NamedTuple):
         )
 
     def added(
-        self, ladder: Ladder, age: Array, seen: Array, fading: Array, misses: Array, near: Array, far: Array
+        self,
+        ladder: Ladder,
+        age: Array,
+        seen: Array,
+        fading: Array,
+        misses: Array,
+        near: Array,
+        far: Array,
     ) -> "Record":
         """With one step's errors: `misses` in the data, and in the signal the `near` and the `far`."""
         origins = (age - age % ladder.leads).astype(far.dtype)
@@ -89,9 +96,13 @@ def widths(
 
     def step(lead: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         covariance, sums = carry
-        added = spread(covariance) - spread(moments.state_covariance) + lead.astype(drift.dtype) * drift
+        added = (
+            spread(covariance) - spread(moments.state_covariance) + lead.astype(drift.dtype) * drift
+        )
         growth = jnp.sqrt(jnp.sqrt(1 + jnp.maximum(added, 0) / variance))
-        return move(move(covariance), 1) + system.disturbance, sums + (lead < leads)[:, None] * growth
+        return move(move(covariance), 1) + system.disturbance, sums + (lead < leads)[
+            :, None
+        ] * growth
 
     start = moments.state_covariance, jnp.zeros_like(record.spreads)
     expected = jax.lax.fori_loop(0, leads.max(), step, start)[1] / leads[:, None]
@@ -104,4 +115,4 @@ def widths(
     knots = jnp.log(jnp.append(1, 0.6 + TYPICAL_LEAD * leads))
     ahead = jnp.log(jnp.arange(1, horizon + 1))
     between = jax.vmap(jnp.interp, (None, None, 1), 1)(ahead, knots, jnp.stack(logs))
-    return jnp.exp(between.clip(-O['LO'], O['HI'])).astype(variance.dtype)
+    return jnp.exp(between.clip(-O["LO"], O["HI"])).astype(variance.dtype)

@@ -6,6 +6,7 @@ and forecasts draw from both. This is a second-order generalised pseudo-Bayes fi
 Li and Kirubarajan, 2001, section 11.6) that prunes hypotheses in the place of merging them.
 """
 
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +15,18 @@ from jaxtyping import Array, Float
 
 from jts.kernels.families import Local
 
-import os
-O = dict(CH=5.0, SP=6.0, LOOSE=0.15, WINS=2.0, PRIORV=50.0, PRIORS=0.5, OVER=1.5)
+O = dict(
+    CH=5.0,
+    SP=6.0,
+    LOOSE=0.15,
+    WINS=2.0,
+    PRIORV=50.0,
+    PRIORS=0.5,
+    OVER=1.5,
+    NL=4.0,
+    HUB=2.0,
+    Z0=10.0,
+)
 O.update(eval("dict(%s)" % os.environ.get("OS", "")))
 # The scales of a lasting change and of a spike, in sds of the usual error.
 CHANGE_SIZE, SPIKE_SIZE = O["CH"], O["SP"]
@@ -80,12 +91,21 @@ def judged(
     centre = total / (number + PRIOR_SPIKES)
     spread = jnp.maximum(squares - centre * total, 0) + PRIOR_SPIKES * SPIKE_SIZE**2 * variance
     spike = rate * _t2(error - centre, spread / (number + PRIOR_SPIKES), censored)
-    change = _t4(error, CHANGE_SIZE**2 * variance, censored)
+
+    def large(size: Array) -> Array:
+        return size**4 / (size**4 + O["NL"] ** 4 * variance**2 + 1e-30)
+
+    change = _t4(error, CHANGE_SIZE**2 * variance, censored) * large(error)
     ordinary = (1 - rate - change_rate) * jnp.exp(local.log_likelihood)
     confirmed = [
         each.chance * _t2(error - each.size, 2 * variance + (LOOSENESS * each.size) ** 2, censored)
         for each in pending
     ]
+    confirmed = (
+        [c * (0.3 + 0.7 * large(each.size)) for c, each in zip(confirmed, pending)]
+        if O["NL"]
+        else confirmed
+    )
     none = jnp.maximum(1 - sum(each.chance for each in pending), 1e-3)
     whole = none * (ordinary + spike + change_rate * change) + sum(confirmed) + 1e-35
     rest = none / whole

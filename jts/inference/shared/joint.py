@@ -12,8 +12,15 @@ import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jts.data.panel import Panel
+from jts.errors import InputError
 from jts.inference.density import Data, Density
 from jts.inference.shared.groups import Groups
+from jts.inference.space import Space
+from jts.inference.tables import Table
+from jts.kernels.batching import take
+
+LEAST_MOVE = 0.003  # where the default prior of the noise ends
 
 
 class Places(NamedTuple):
@@ -56,22 +63,52 @@ class Places(NamedTuple):
         return jnp.concatenate([jnp.sqrt(kept) * u[self.own] + lent, shocks.ravel()])
 
 
+def data_of(space: Space, table: Table, measured: tuple) -> tuple[Data, tuple]:
+    """The series of a shared model, which are on one grid; and what was measured of them.
+
+    A shared coefficient must mean the same for all, so regressors are standardised by the table.
+    """
+    measures, design = measured
+    standards = {}
+    for name, own in design.standards.items():
+        spread = np.sqrt(np.mean(own.scale**2) + np.var(own.usual))
+        standards[name] = own._replace(
+            usual=0 * own.usual + own.usual.mean(), scale=0 * own.scale + spread
+        )
+    measured = measures, design._replace(standards=standards)
+    every = table.singly(weight=1.0).map(_data, space, np.arange(len(table)), measured)
+    if space.transforms == ("none",) and not space.observed:
+        moves = every.step[np.fmin.reduce(every.y, 1) < np.fmax.reduce(every.y, 1)]
+        if moves.size and moves.min() < LEAST_MOVE * moves.mean():
+            raise InputError(
+                f"Series that share a model need a common scale, but their steps run from"
+                f" {moves.min():.3g} to {moves.max():.3g}. Use Transformed(model, 'log') or 'log1p'."
+            )
+    sizes = Data.common(every.y, every.clock[0])
+    return sizes._replace(y=every.y, columns=every.columns, slots=every.slots), measured
+
+
+def _data(space: Space, _: Any, row: Panel, measured: tuple) -> Data:
+    return Data.of(space, row, measured)
+
+
 def log_likelihood(
     u: Float[Array, " all"],
     key: PRNGKeyArray | None,
     density: Density,
-    y: Float[Array, "n steps"],
-    common: Data,
+    data: Data,
     places: Places,
     subsample: int | None = None,
 ) -> Array:
     """With `subsample`, an unbiased estimate from that many series, drawn by `key`."""
-    count, steps = y.shape
+    count, steps = data.y.shape
     rows = np.arange(count)
     if subsample and key is not None and subsample < count:
         rows = jax.random.choice(key, count, (subsample,), replace=False)  # type: ignore[assignment]
 
-    def one(y: Array, own: Places) -> Array:
-        return density.log_likelihood(own.scores(u, steps), common._replace(y=y))
+    def one(y: Array, columns: Array, slots: Array, own: Places) -> Array:
+        return density.log_likelihood(
+            own.scores(u, steps), data._replace(y=y, columns=columns, slots=slots)
+        )
 
-    return count * jax.vmap(one)(*jax.tree.map(lambda leaf: leaf[rows], (y, places))).mean()
+    return count * jax.vmap(one)(*take((data.y, data.columns, data.slots, places), rows)).mean()

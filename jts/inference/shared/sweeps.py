@@ -49,6 +49,8 @@ def obstacle(density: Density) -> str | None:
         isinstance(b, Nonlinear | Changepoint) for b in everything(model)
     ):
         return "a parameter is a block, or a block is not linear"
+    if density.space.columns or density.space.places or density.space.has_jumps:
+        return "it has regressors, slots or jumps"
     if len(density.jumpy):
         return "a parameter has no gradient to follow"
     if not isinstance(model, Observation) and len(own) != 1:

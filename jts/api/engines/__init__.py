@@ -1,1 +1,0 @@
-"""What a fit keeps of each kind of inference, behind one interface."""
