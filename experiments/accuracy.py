@@ -1,77 +1,67 @@
-"""Loss and calibration beside the best peer, at each task's own origin and at earlier ones."""
-
-from pathlib import Path
+"""Loss and calibration beside the best peer, as means over each task's origins."""
 
 import numpy as np
 import pandas as pd
 from processes import timed
-from tasks import QUANTILES, Split, Task, with_mean
+from tasks import CHRONOS, QUANTILES, Split, Suite, Task, with_mean
 
 import jts
 from jts.io import configs
 from jts.io.results import Results
 
 
-class Config(configs.Config):
-    data: configs.Place
-    peer_python: configs.Place
+class Config(Suite):
     peer_forecasts: configs.Place  # they are kept here, since they take most of the time
-    only: list[str] | None = None
-    tasks: dict[str, Task]
 
 
 def run(config: Config, results: Results) -> None:
-    rows = [
-        {"task": name, "back": back, **compared(config, name, back)}
-        for name in config.only or config.tasks
-        for back in (0, *config.tasks[name].earlier)
-    ]
-    table = pd.DataFrame(rows)
-    results.table("origins", table)
-    own, earlier = table[table["back"] == 0], table[table["back"] > 0]
-    means = earlier.groupby("task", sort=False).mean(numeric_only=True).drop(columns="back")
-    results.table("earlier", means)
-    ratios = {"own origin": own["ratio"], "earlier": means["ratio"]}
-    overall = {name: [np.exp(np.log(column).mean())] for name, column in ratios.items()}
-    results.table("geometric_mean", pd.DataFrame(overall))
+    tasks = config.chosen()
+    table = pd.DataFrame([compared(config, *each) for each in tasks.items()], list(tasks))
+    results.table("tasks", table.rename_axis("task"))
+    logs = np.log(table[["over the best", f"over {CHRONOS}"]])
+    kinds = ["everyday" if task.origins > 1 else "classic" for task in tasks.values()]
+    means = pd.concat([logs.groupby(kinds).mean(), logs.mean().to_frame("all").T])
+    results.table("geometric_means", np.exp(means).rename_axis("tasks"))
 
 
-def compared(config: Config, name: str, back: int) -> dict:
-    task = config.tasks[name]
-    split = Split.of(config.data / name, task, back)
-    options = {"season": task.season, "hierarchy": split.hierarchy, "regressors": split.regressors}
-    forecast = jts.forecast(jts.fit(split.leaves, **options), split.actual.shape[1])
-    own = split.scores(forecast.to_frame(QUANTILES), task)
-
-    folder = config.peer_forecasts / f"{name}-{back}"
-    theirs = with_mean(
-        {peer: peer_forecast(config, task, split, peer, folder) for peer in task.peers}
-    )
-    peers = pd.DataFrame({peer: split.scores(frame, task) for peer, frame in theirs.items()}).T
-    return own | {
-        "best peer": peers["loss"].idxmin(),
-        "ratio": own["loss"] / peers["loss"].min(),
-        "mean ratio": own["mean error"] / peers["mean error"].min(),
-        "PIT gap": pit_gap(forecast, split.actual),
+def compared(config: Config, name: str, task: Task) -> dict:
+    own, theirs = [], []
+    for origin in range(task.origins):
+        split, frames = Split.of(config.data / name, task, origin), {}
+        forecast = split.forecast()
+        own.append(split.scores(forecast.to_frame(QUANTILES)) | calibration(forecast, split.actual))
+        for peer, python in config.pythons(task).items():
+            folder = config.peer_forecasts / f"{name}-{origin}"
+            if not (path := folder / f"{peer}.parquet").exists():
+                folder.mkdir(parents=True, exist_ok=True)
+                timed(split.peer_command(peer, python, folder), folder)
+            frames[peer] = pd.read_parquet(path)
+        theirs.append({peer: split.scores(f)["loss"] for peer, f in with_mean(frames).items()})
+    found, peers = pd.DataFrame(own).mean().to_dict(), pd.DataFrame(theirs).mean()
+    return found | {
+        "best peer": peers.idxmin() if len(peers) else None,
+        "over the best": found["loss"] / peers.min(),
+        f"over {CHRONOS}": found["loss"] / peers.get(CHRONOS, np.nan),
     }
 
 
-def peer_forecast(
-    config: Config, task: Task, split: Split, peer: str, folder: Path
-) -> pd.DataFrame:
-    if not (path := folder / f"{peer}.parquet").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        timed(split.peer_command(task, peer, config.peer_python, folder), folder)
-    return pd.read_parquet(path)
+def calibration(forecast: jts.Forecast, actual: np.ndarray) -> dict[str, float]:
+    """How often the 80% interval holds the horizon's total; and the furthest that the distribution
+    function of the randomised PIT values lies from uniform."""
+    seen = ~np.isnan(actual)
+    totals, below, equal = np.zeros((len(actual), forecast.count)), *np.zeros((2, *actual.shape))
 
+    def note(block) -> np.ndarray:
+        cells = block.rows, block.steps
+        totals[block.rows] += np.sum(block.draws * seen[cells][..., None], axis=1)
+        y = actual[cells][..., None]
+        below[cells], equal[cells] = (block.draws < y).mean(axis=2), (block.draws == y).mean(axis=2)
+        return block.draws[..., :1]
 
-def pit_gap(forecast: jts.Forecast, actual: np.ndarray) -> float:
-    """The furthest that the randomised PIT values' distribution function lies from uniform."""
-
-    def ranks(block) -> np.ndarray:
-        y = actual[block.rows, block.steps, None]
-        return np.stack([(block.draws < y).mean(axis=2), (block.draws == y).mean(axis=2)], axis=2)
-
-    below, equal = forecast.reduced(ranks, 2).reshape(-1, 2).T
-    pit = np.sort(below + equal * np.random.default_rng(0).random(len(equal)))
-    return abs(pit - (np.arange(len(pit)) + 0.5) / len(pit)).max()
+    forecast.reduced(note, 1)
+    (low, high), total = np.quantile(totals, [0.1, 0.9], axis=1), np.nansum(actual, axis=1)
+    pit = np.sort((below + equal * np.random.default_rng(0).random(actual.shape))[seen])
+    return {
+        "total's cover 80": ((low <= total) & (total <= high))[seen.any(axis=1)].mean(),
+        "PIT gap": abs(pit - (np.arange(len(pit)) + 0.5) / len(pit)).max(),
+    }

@@ -1,6 +1,6 @@
-"""Forecast FOLDER/train.parquet with jts or a peer, and print the seconds of each call.
+"""Forecast FOLDER/train.parquet with a peer, and print the seconds of each call.
 
-It runs in either's environment, so each is imported only where it is used. The forecast goes to
+It runs in the peer's environment, so each is imported only where it is used. The forecast goes to
 FOLDER/FORECASTER.parquet, in the order of the series and then of time.
 """
 
@@ -14,13 +14,6 @@ import pandas as pd
 
 QUANTILES = [0.025, *(decile / 10 for decile in range(1, 10)), 0.975]
 LEVELS, NAMES = [20, 40, 60, 80, 95], {"id_col": "series", "time_col": "time"}
-
-
-def with_jts(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
-    import jts
-
-    fit = jts.fit(jts.TimeSeries.from_frame(table, keys="series"), season=job.season)
-    return jts.forecast(fit, job.horizon).to_frame(QUANTILES)
 
 
 def with_statsforecast(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
@@ -62,11 +55,30 @@ def with_statsforecast(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataF
 def with_prophet(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
     from prophet import Prophet
 
-    known = pd.read_parquet(job.folder / "regressors.parquet").reset_index(drop=True)
+    known = pd.read_parquet(job.folder / "regressors.parquet").drop(columns="series")
     known = known.set_axis(["ds", "x"], axis=1)
     model = Prophet().add_regressor("x").fit(known[: len(table)].assign(y=table["y"]))
     draws = model.predictive_samples(known[len(table) :][: job.horizon])["yhat"]
     return framed(draws.mean(axis=1), np.quantile(draws, QUANTILES, axis=1))
+
+
+def with_chronos(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
+    """In bfloat16, with the last 4,096 steps, the regressors and a flag for holidays."""
+    import torch
+    from chronos import Chronos2Pipeline
+
+    inputs = [{"target": own["y"].to_numpy(np.float32)} for _, own in table.groupby("series")]
+    if (path := job.folder / "regressors.parquet").exists():
+        for each, (_, own) in zip(inputs, pd.read_parquet(path).groupby("series"), strict=True):
+            known = own.drop(columns=["series", "time"]).astype(np.float32)
+            for name, part in (("past", known[: -job.horizon]), ("future", known[-job.horizon :])):
+                each[f"{name}_covariates"] = {n: column.to_numpy() for n, column in part.items()}
+    model = Chronos2Pipeline.from_pretrained("amazon/chronos-2", dtype=torch.bfloat16)
+    found, _ = model.predict_quantiles(inputs, job.horizon, QUANTILES, context_length=4096)
+    quantiles = np.sort(torch.cat(found).float().numpy().reshape(-1, len(QUANTILES))).T
+    return framed(
+        quantiles[len(QUANTILES) // 2], quantiles, 0 if table["y"].min() >= 0 else -np.inf
+    )
 
 
 def with_counts(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
@@ -87,8 +99,8 @@ def with_counts(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
     return framed(future.ravel(), quantiles)
 
 
-def framed(mean: np.ndarray, quantiles: list) -> pd.DataFrame:
-    pairs = zip(QUANTILES, np.maximum(quantiles, 0), strict=True)
+def framed(mean: np.ndarray, quantiles: list, floor: float = 0) -> pd.DataFrame:
+    pairs = zip(QUANTILES, np.maximum(quantiles, floor), strict=True)
     return pd.DataFrame({"mean": np.asarray(mean)} | {f"q{level}": q for level, q in pairs})
 
 
@@ -100,7 +112,7 @@ def main() -> None:
     parser.add_argument("--season", type=int, nargs="*", default=[])
     parser.add_argument("--calls", type=int, default=1)
     job, seconds = parser.parse_args(), []
-    ways = {"jts": with_jts, "Prophet": with_prophet}
+    ways = {"Chronos-2": with_chronos, "Prophet": with_prophet}
     ways |= dict.fromkeys(("recent mean", "seasonal mean"), with_counts)
     table = pd.read_parquet(job.folder / "train.parquet")
     for _ in range(job.calls):

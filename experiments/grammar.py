@@ -15,7 +15,6 @@ from processes import timed
 from scipy import stats
 
 import jts
-from jts.api import posterior
 from jts.inference import diagnostics
 from jts.io import configs
 from jts.io.results import Results
@@ -117,11 +116,9 @@ def calibration(config: Config, results: Results) -> None:
     rows = []
     for name, model in CALIBRATED.items():
         drawn = jts.simulate(model, 50, draws=config.replicates, key=jax.random.key(config.seed))
-        bank = jts.Bank(candidates=4096, kept=256, pooling=np.inf)
-        method = bank if name == "linear" else jts.NUTS(chains=2, warmup=200, draws=200)
+        method = None if name == "linear" else jts.NUTS(chains=2, warmup=200, draws=200)
         fit = jts.fit(drawn.series, model, method=method)
-        with jax.enable_x64():
-            draws = [posterior.values(each) for each in fit.drawn()]
+        draws = [values for _, values in fit.drawn()]
         for parameter, truth in drawn.parameters.items():
             ranks = [np.mean(d[parameter] < value) for d, value in zip(draws, truth, strict=True)]
             counts = np.histogram(ranks, 8, (0, 1))[0]
@@ -235,7 +232,7 @@ def chains(config: Config, results: Results) -> None:
 
     def ours() -> np.ndarray:
         return np.stack(
-            list(posterior.values(jts.fit(series, model, method="nuts").drawn()[0]).values()),
+            list(jts.fit(series, model, method="nuts").drawn()[0][1].values()),
             axis=2,
         )
 

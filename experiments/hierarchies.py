@@ -46,7 +46,10 @@ def run(config: Config, results: Results) -> None:
             fit = jts.fit(leaves[:origin], hierarchy=hierarchy)
             fits = {"none": jts.fit(nodes[:origin])}
             fits |= {
-                way: dataclasses.replace(fit, reconcile=way) for way in get_args(Reconciliation)
+                way: dataclasses.replace(
+                    fit, options=dataclasses.replace(fit.options, reconcile=way)
+                )
+                for way in get_args(Reconciliation)
             }
             actual = nodes.values[:, origin : origin + horizon]
             tables.append(pd.DataFrame({way: scores(each, actual) for way, each in fits.items()}))

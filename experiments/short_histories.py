@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import jts
-from jts.api.fitting import automatic_bank
+from jts.api.options import BANKS
 from jts.io import configs
 from jts.io.results import Results
 
@@ -33,8 +33,8 @@ def run(config: Config, results: Results) -> None:
             early = np.arange(len(train)) < len(train) - config.kept
             series = train.with_values(np.where(cut[:, None] & early, np.nan, train.values))
             row = {"task": task.name}
-            for name, pooling in (("pooled", automatic_bank().pooling), ("alone", math.inf)):
-                fit = jts.fit(series, method=dataclasses.replace(automatic_bank(), pooling=pooling))
+            for name, pooling in (("pooled", BANKS["monthly"].pooling), ("alone", math.inf)):
+                fit = jts.fit(series, method=dataclasses.replace(BANKS["monthly"], pooling=pooling))
                 errors = test.values[cut] - jts.forecast(fit, len(test)).quantiles(DECILES)[:, cut]
                 losses = 2 * errors * (DECILES[:, None, None] - (errors < 0))
                 row[name] = losses.mean() / test.values[cut].mean()

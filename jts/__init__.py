@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 from jts.errors import InputError
 
 if TYPE_CHECKING:
-    from jts import blocks, conjugate, kalman, likelihoods, nested, running, sequential, synthetic
+    from jts import (
+        blocks,
+        conjugate,
+        core,
+        kalman,
+        likelihoods,
+        nested,
+        running,
+        sequential,
+        synthetic,
+    )
     from jts.api.backtest import Backtest, backtest
     from jts.api.compare import Comparison, compare
     from jts.api.decompose import Decomposition, changepoints, decompose
@@ -55,6 +65,7 @@ _HOMES = {
     "changepoints": "jts.api.decompose:changepoints",
     "compare": "jts.api.compare:compare",
     "conjugate": "jts.conjugate",
+    "core": "jts.core",
     "crps": "jts.kernels.scores:crps",
     "decompose": "jts.api.decompose:decompose",
     "fit": "jts.api.fit:fit",
@@ -102,6 +113,7 @@ __all__ = [
     "changepoints",
     "compare",
     "conjugate",
+    "core",
     "crps",
     "decompose",
     "fit",

@@ -34,3 +34,11 @@ def test_stated_evidences_match_plain_monte_carlo(module, name):
     )
     values = [problem.log_likelihood(point) for point in points]
     assert special.logsumexp(values, b=1e-5) == pytest.approx(problem.log_evidence, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["Student-t, 4 degrees", "Poisson, about 0.4", "Bernoulli", None])
+def test_the_filters_approximations_are_near_a_particle_filter_or_a_dense_one(module, name):
+    job, rng = module("approximations"), np.random.default_rng(0)
+    found = job.of_family(name, rng, (6, 60), 4000) if name else job.of_slots(rng, (20, 200))
+    evidence, mean, sd = found.values()
+    assert abs(evidence) < (0.02 if name else 0.06) and mean < 0.25 and 0.85 < sd < 1.1

@@ -10,7 +10,7 @@ from jaxtyping import Int
 
 from jts.api.inputs import Lookup
 from jts.api.lending import Lent
-from jts.blocks.automatic import HOLIDAY_LEVEL, USUAL_LEVEL
+from jts.blocks.automatic import HOLIDAY_LEVEL, USUAL_LEVEL, WORKING_DAYS
 from jts.data.calendar import DAY
 from jts.data.labels import Labels
 from jts.data.panel import Panel
@@ -143,6 +143,11 @@ class Features:
             # The last three days are counted from the end, so that all months end in one slot.
             found["day of month"] = np.where(left <= 3, 31 - left, day)
             found["day of year"] = MONTH_STARTS[months.astype(int) % 12] + day
+        if WORKING_DAYS in design.names_of(self.space.columns):
+            begins, ends = (days.astype("datetime64[D]") for days in calendar.days_covered(ticks))
+            found[WORKING_DAYS] = (
+                np.busday_count(begins, ends) / (ends - begins).astype(int) * 7 / 5
+            )
         if "time of day" in indices:
             size = next(p.size for p in self.space.places if p.by == "time of day") // 2
             found["time of day"] = np.floor(clock + 0.01) % size + size * (

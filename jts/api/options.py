@@ -9,7 +9,8 @@ from jaxtyping import PRNGKeyArray
 
 from jts.api.inputs import Inputs
 from jts.api.status import LARGEST
-from jts.blocks.automatic import Pace, automatic, pace
+from jts.blocks.automatic import automatic
+from jts.blocks.paces import Pace, pace
 from jts.blocks.base import Block, everything
 from jts.blocks.observations import Observation
 from jts.blocks.regression import Columns, Effect, Regression
@@ -26,17 +27,21 @@ from jts.inference.space import Space
 from jts.reporting import listing, log
 
 # A season of the calendar is modelled once the longest series covers it this many times.
-FEWEST_CYCLES = 1.5
+# A year of days or weeks shows its shape sooner.
+FEWEST_CYCLES, FEWEST_YEARS = 1.5, 1.1
 # Past this many columns, a model that is given holds its named holidays in slots.
 MOST_HOLIDAY_COLUMNS = 64
-B = dict(
-    all=dict(candidates=96, generations=4, refine=False, pooling=40.0, agreement=0.5),
-    monthly=dict(trust=200.0, foresight=0.5, memory=40.0, leads=(2, 5, 11), agreement=0.0),
-    weekly=dict(trust=40.0, foresight=0.95, hf=10, memory=200.0, leads=(3, 7, 15)),
-    daily=dict(trust=40.0, foresight=0.95, hf=10, memory=400.0, leads=(3, 10, 31)),
-    hourly=dict(trust=30.0, hf=10, foresight=0.97, memory=1500.0, leads=(5, 25, 121)),
-    cyc=1.5,
+_SHARED = Bank(
+    candidates=96, refine=False, pooling=40.0, generations=4, agreement=0.5, foresight=0.95
 )
+BANKS: dict[Pace, Bank] = {
+    "monthly": dataclasses.replace(
+        _SHARED, trust=200.0, memory=40.0, leads=(2, 5, 11), foresight=0.25, agreement=0.0
+    ),
+    "weekly": dataclasses.replace(_SHARED, trust=40.0, memory=200.0, leads=(3, 7, 15)),
+    "daily": dataclasses.replace(_SHARED, trust=40.0, memory=400.0, leads=(3, 10, 31)),
+    "hourly": dataclasses.replace(_SHARED, trust=30.0, memory=1500.0, leads=(5, 25, 121)),
+}
 
 
 class Setup(NamedTuple):
@@ -89,11 +94,11 @@ class Options:
 
 def automatic_bank(kind: Pace, periods: Sequence[float] = ()) -> Bank:
     """Real series are not drawn from the automatic model, so it weighs their evidence with caution."""
-    settings = B["all"] | B[kind]
+    bank = BANKS[kind]
     if kind == "hourly" and periods and min(periods) > 24:
         factor = (min(periods) / 24) ** 0.5
-        settings["leads"] = tuple(int(lead * factor) | 1 for lead in settings["leads"])
-    return Bank(**settings)
+        return dataclasses.replace(bank, leads=tuple(int(lead * factor) | 1 for lead in bank.leads))
+    return bank
 
 
 def seasons_of(series: TimeSeries, season: Sequence[float] | None) -> tuple[float, ...]:
@@ -105,7 +110,9 @@ def seasons_of(series: TimeSeries, season: Sequence[float] | None) -> tuple[floa
     spans = known.shape[1] - np.argmax(known[:, ::-1], axis=1) - np.argmax(known, axis=1)
     longest = spans.max(initial=0, where=known.any(axis=1))
     return tuple(
-        p for p in series.calendar.seasons if longest >= (B["cyc"] if p % 1 else FEWEST_CYCLES) * p
+        p
+        for p in series.calendar.seasons
+        if longest >= (FEWEST_YEARS if p % 1 else FEWEST_CYCLES) * p
     )
 
 

@@ -35,7 +35,7 @@ from jts.blocks.nonlinear import (
 )
 from jts.blocks.observations import Bernoulli, Counts, NegativeBinomial, Poisson
 from jts.blocks.priors import LogUniform, Normal, Relative, Uniform
-from jts.blocks.regression import Bend, Delay, Offset, Profile, Regression
+from jts.blocks.regression import Bend, Delay, Interaction, Offset, Profile, Regression
 from jts.blocks.robust import Shifts, Slots, Spikes, Volatility
 from jts.blocks.sharing import Pooled
 from jts.blocks.transformed import Censored, Either, Transformed
@@ -57,6 +57,7 @@ __all__ = [
     "Either",
     "GeometricRandomWalk",
     "GlobalTrend",
+    "Interaction",
     "Intercept",
     "Link",
     "LogUniform",

@@ -22,8 +22,8 @@ class Column(NamedTuple):
 
     name: str
     # "spread": from its usual value, in its sds. "model": as it is. "data": likewise, for a
-    # coefficient in the data's units. "bend", "delay" and "profile": as those blocks say.
-    kind: Literal["spread", "model", "data", "bend", "delay", "profile"]
+    # coefficient in the data's units. The others: as their blocks say.
+    kind: Literal["spread", "model", "data", "bend", "delay", "interaction", "profile"]
     setting: Any = None
     sign: int = 0
     pooled: bool = False

@@ -46,6 +46,7 @@ _NAMES: dict[str, Callable] = {
         observations.Counts,
         regression.Bend,
         regression.Delay,
+        regression.Interaction,
         regression.Offset,
         regression.Profile,
         regression.Regression,

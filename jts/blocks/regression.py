@@ -216,6 +216,26 @@ class Delay(_Shape):
         return tuple(Column(name, "delay", steps) for name in self.names for steps in self.steps)
 
 
+class Interaction(_Shape):
+    """Lets the effect of each named regressor rise and fall over a season of `period` steps.
+
+    It averages zero over the season, so a `Regression` beside it has the mean effect.
+    """
+
+    period: float = eqx.field(static=True)
+    scale: Parameter = parameter(Role.SCALE, Relative(LogUniform(0.1, 10.0)))
+    label = "interactions"
+
+    def __check_init__(self) -> None:
+        if not (isinstance(self.period, numbers.Real) and 1 < self.period < math.inf):
+            raise InputError(f"Interaction takes a period above 1 step, not {self.period}.")
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        waves = [(1 / self.period, sine) for sine in (False, True)]
+        return tuple(Column(name, "interaction", wave) for name in self.names for wave in waves)
+
+
 class Profile(_OfOne):
     """The series follows a regressor that holds factors of its usual level, such as 1.2.
 

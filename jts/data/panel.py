@@ -4,10 +4,14 @@ import dataclasses
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jts.errors import InputError
+from jts.kernels.precision import is_traced
+from jts.reporting import listing
 
 
 class Panel(eqx.Module):
@@ -28,32 +32,69 @@ class Panel(eqx.Module):
     values: Float[Any, "series steps"]
     regressors: dict[str, Float[Any, "series steps"]] = eqx.field(default_factory=dict)
     indices: dict[str, Int[Any, "series steps"]] = eqx.field(default_factory=dict)
-    lengths: Int[Any, " series"] | None = None
-    clock: Float[Any, "series steps"] | None = None
+    lengths: Int[Any, " series"] | Any = None
+    clock: Float[Any, "series steps"] | Any = None
     keys: dict[str, Int[Any, " series"]] = eqx.field(default_factory=dict)
-    pools: Int[Any, " series"] | None = None
-    typical: Float[Any, " series"] | None = None
-    streams: Int[Any, " series"] | None = None
+    pools: Int[Any, " series"] | Any = None
+    typical: Float[Any, " series"] | Any = None
+    streams: Int[Any, " series"] | Any = None
 
-    def completed(self, time: Float[Array, " series"] | float = 0.0) -> "Panel":
+    def completed(self, time: Float[Any, " series"] | float = 0.0) -> "Panel":
         """With every default filled in, and every array at its full shape. It starts at `time`."""
-        values = jnp.asarray(self.values, float)
-        if values.ndim != 2:
+        xp = _namespace(self, time)
+        values = xp.asarray(self.values, float)
+        if values.ndim != 2 or not values.size:
             raise InputError(f"A Panel's values are series × steps, not of shape {values.shape}.")
         (count, steps), shape = values.shape, values.shape
 
         def full(given: Any, default: Any, dtype: Any, shape: tuple = (count,)) -> Array:
-            return jnp.broadcast_to(jnp.asarray(default if given is None else given, dtype), shape)
+            array = xp.asarray(default if given is None else given, dtype)
+            try:
+                return xp.broadcast_to(array, shape)
+            except ValueError:
+                raise InputError(f"In a Panel, the shape {array.shape} must fit {shape}.") from None
 
-        clock = jnp.reshape(time, (-1, 1)) + jnp.arange(steps, dtype=float)[None]
-        return dataclasses.replace(
-            self,
-            values=values,
-            regressors={name: full(x, None, float, shape) for name, x in self.regressors.items()},
-            indices={name: full(x, None, jnp.int32, shape) for name, x in self.indices.items()},
-            lengths=full(self.lengths, steps, jnp.int32),
-            clock=full(self.clock, clock, float, shape),
-            pools=full(self.pools, 0, jnp.int32),
-            typical=full(self.typical, jnp.nan, float),
-            streams=full(self.streams, jnp.arange(count), jnp.uint32),
+        lengths = full(self.lengths, steps, np.int32)
+        return Panel(
+            xp.where(xp.arange(steps)[None] < lengths[:, None], values, np.nan),
+            {name: full(x, None, float, shape) for name, x in self.regressors.items()},
+            {name: full(x, None, np.int32, shape) for name, x in self.indices.items()},
+            lengths,
+            full(self.clock, xp.reshape(time, (-1, 1)) + xp.arange(steps)[None], float, shape),
+            {name: full(x, None, np.int32) for name, x in self.keys.items()},
+            full(self.pools, 0, np.int32),
+            full(self.typical, np.nan, float),
+            full(self.streams, np.arange(count), np.uint32),
         )
+
+    def joined(self, later: "Panel") -> "Panel":
+        """Each series with its steps in `later` after its own. Both are completed."""
+        if (set(later.regressors), set(later.indices)) != (set(self.regressors), set(self.indices)):
+            names = listing([*self.regressors, *self.indices]) or "none"
+            raise InputError(f"Later steps need the same regressors and indices: {names}.")
+        xp, width = _namespace(self, later), self.values.shape[1]
+        lengths, steps = (
+            self.lengths + later.lengths,
+            xp.arange(width + later.values.shape[1])[None],
+        )
+        places = xp.where(
+            steps < self.lengths[:, None], steps, steps - self.lengths[:, None] + width
+        )
+
+        def join(first: Any, second: Any) -> Any:
+            if first.ndim < 2:
+                return first
+            both = xp.concatenate([first, second], axis=1)
+            return xp.take_along_axis(both, xp.minimum(places, steps.size - 1), axis=1)
+
+        return dataclasses.replace(jax.tree.map(join, self, later), lengths=lengths).completed()
+
+    def rows(self, members: np.ndarray, width: int) -> "Panel":
+        """Of a completed panel on the host, cut or padded to `width` steps."""
+        steps = np.minimum(np.arange(width), self.values.shape[1] - 1)
+        own = jax.tree.map(lambda x: x[members][:, steps] if x.ndim > 1 else x[members], self)
+        return own.completed()
+
+
+def _namespace(*trees: Any) -> Any:
+    return jnp if is_traced(trees) else np

@@ -25,6 +25,7 @@ from jts.inference.tables import Table
 from jts.kernels import devices
 from jts.kernels.batching import power_of_two, take
 from jts.kernels.lanes import WINDOW, Lanes, overall_scale
+from jts.kernels.precision import is_traced
 
 O = dict(PILOT=128, WIDE=32, RES=0.25)
 O.update(eval("dict(%s)" % os.environ.get("OB", "")))
@@ -34,8 +35,10 @@ LANES = 32
 PILOT, THINNED = O["PILOT"], O["WIDE"]
 # The share of that part which follows the prior, for series unlike those.
 RESERVE = O["RES"]
+# Parents are among about this many of the best, and a child is so correlated with them.
+PARENTS, HEREDITY = 5.0, 0.9
 # This many series learn the pooled prior, and the rest take it from them.
-LENDERS, MOST_POOLS, POOLING_ROUNDS = 2048, 128, 8
+LENDERS, POOLING_ROUNDS = 2048, 8
 # A series is refined until its weights are worth this many candidates, for up to so many rounds.
 WANTED, ROUND, MOST_ROUNDS = 100, 64, 64
 # The draws of the parameters that a refined series keeps for its summaries.
@@ -93,7 +96,6 @@ def fit(
                 jax.random.fold_in(key, generation),
                 population.scores,
                 weights.log_weights,
-                problem=problem,
             )
             more = _weighed(
                 problem, table, measured, population._replace(scores=children), rows[:PILOT]
@@ -190,9 +192,12 @@ def _pooled(
 ) -> tuple[_Weights, Population]:
     if known or math.isinf(problem.bank.pooling):
         return _in_parts(_informed, (worth, pools), population, problem=problem), population
-    count = min(len(pools), LENDERS)
+    count, kinds = (
+        min(len(pools), LENDERS),
+        len(pools) if is_traced(pools) else int(pools.max()) + 1,
+    )
     inputs = _padded((*take((worth, pools), slice(count)), np.ones(count, bool)))
-    first, population = devices.run(_learned, population, *inputs, problem=problem)
+    first, population = devices.run(_learned, population, *inputs, problem=problem, count=kinds)
     if len(pools) == count:
         return take(first, slice(count)), population
     rest = _in_parts(
@@ -274,18 +279,16 @@ def _values(scores: Array, problem: Problem) -> Array:
     return problem.space.values(scores)
 
 
-def _bred(key: PRNGKeyArray, scores: Array, log_weights: Array, problem: Problem) -> Array:
-    bank = problem.bank
+def _bred(key: PRNGKeyArray, scores: Array, log_weights: Array) -> Array:
+    """Each child mixes two of one series' best candidates, and takes a step that keeps the prior."""
     keys = jax.random.split(key, 4)
     own = log_weights[
-        jax.random.permutation(keys[3], len(log_weights))[np.arange(bank.brood) % len(log_weights)]
+        jax.random.permutation(keys[3], len(log_weights))[np.arange(LANES) % len(log_weights)]
     ]
     ranks = jnp.sum(own[:, :, None] < own[:, None], axis=2)
-    first, second = scores[
-        jax.random.categorical(keys[0], -ranks / bank.parents, shape=(2, bank.brood))
-    ]
+    first, second = scores[jax.random.categorical(keys[0], -ranks / PARENTS, shape=(2, LANES))]
     mixed = jnp.where(jax.random.uniform(keys[1], first.shape) < 0.5, first, second)
-    return bank.rho * mixed + math.sqrt(1 - bank.rho**2) * jax.random.normal(keys[2], first.shape)
+    return HEREDITY * mixed + math.sqrt(1 - HEREDITY**2) * jax.random.normal(keys[2], first.shape)
 
 
 def _thinned(population: Population, log_weights: Array, count: int) -> Population:
@@ -297,12 +300,12 @@ def _thinned(population: Population, log_weights: Array, count: int) -> Populati
 
 
 def _unpooled(scores: Array, log_prior: Array) -> Population:
-    blank = jnp.zeros((MOST_POOLS, len(scores)))
+    blank = jnp.zeros((1, len(scores)))
     return Population(scores, log_prior, blank, blank, blank[:, 0])
 
 
 def _learned(
-    population: Population, worth: Worth, pools: Array, real: Array, problem: Problem
+    population: Population, worth: Worth, pools: Array, real: Array, problem: Problem, count: int
 ) -> tuple[_Weights, Population]:
     """Series draw their candidates from one unknown distribution, which has a Dirichlet prior.
 
@@ -311,7 +314,7 @@ def _learned(
     """
     scores = worth.score(problem.bank)
     real &= jnp.isfinite(scores).any(axis=1)
-    members = (jnp.arange(MOST_POOLS)[:, None] == pools[None]) * real[None] * 1.0
+    members = (jnp.arange(count)[:, None] == pools[None]) * real[None] * 1.0
     relative = _from_best(scores) * real[:, None]
     population = population._replace(totals=members @ relative, counts=members.sum(axis=1))
 

@@ -216,6 +216,13 @@ class Density:
         logs = log_gamma_integral(shape, scale) - before - jnp.log(2 * jnp.pi * variance).sum() / 2
         return Weighed(_finite(logs), shape, scale)
 
+    def of_numbers(self, model: Block, data: Data) -> Float[Array, ""]:
+        """The log likelihood of a model like its own, which leaves nothing to be learned."""
+        bound = binding.bind(
+            model, lambda name, prior: 0, Units(1.0, data.size, data.step), data.span
+        )
+        return self.given(bound.model, self.unrolling(self.split(jnp.zeros(0)), data), data.y)
+
     def given(self, model: Block, unrolling: Unrolling, y: Array, offset: Any = 0.0) -> Array:
         """The log likelihood of a bound model, whose signal has `offset` added."""
         if isinstance(model, Observation):

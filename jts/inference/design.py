@@ -115,6 +115,8 @@ def matrix(
             means = _fading_means(x, memory[number, 0], column.setting)
             last = jnp.where(row.lengths > 0, means[row.lengths - 1], memory[number, 0])
             x, memory = means - x, memory.at[number, 0].set(last)
+        elif column.kind == "interaction":
+            x *= waves((column.setting,), row.clock, x.dtype)[:, 0]
         elif column.kind != "spread":
             x = x * standard.scale + standard.usual * (not centred)
         found.append(x[:, None] * _per_unit(column, measures)[None])

@@ -1,7 +1,6 @@
 """Run the filter over one series, and say what its lanes are worth."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,10 +21,8 @@ from jts.kernels.conjugate import log_gamma_integral
 from jts.kernels.lanes import Lanes, Outcome, State, Steps, Sums
 from jts.kernels.system import anchored
 
-O = dict(HF=60.0, RW=(1, 1, 1, 1, 1))
-O.update(eval("dict(%s)" % os.environ.get("OF", "")))
 # Far errors are few and noisy in a short series. At this length they get half of their share.
-HALF_FORESIGHT = O["HF"]
+HALF_FORESIGHT = 10.0
 
 
 class Filtered(NamedTuple):
@@ -52,10 +49,9 @@ class Worth(NamedTuple):
         count, score = self.count[..., None], self.recent
         if self.weights.shape[-1]:
             # Under Laplace errors, the log likelihood is −n times the log of the mean absolute error.
-            weights = self.weights * np.array(bank.rw[: self.weights.shape[-1]])
-            shares = weights / (weights.sum(axis=-1, keepdims=True) + 1e-30)
+            shares = self.weights / (self.weights.sum(axis=-1, keepdims=True) + 1e-30)
             far = -count * jnp.sum(shares[..., None] * self.losses, axis=-2)
-            share = bank.foresight * count / (count + bank.hf)
+            share = bank.foresight * count / (count + HALF_FORESIGHT)
             score = (1 - share) * score + share * far
         return jnp.where(self.log_likelihood > -jnp.inf, score / (1 + count / bank.trust), -jnp.inf)
 

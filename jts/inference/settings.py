@@ -8,18 +8,20 @@ from jts.errors import InputError, require_count
 
 @dataclasses.dataclass(frozen=True)
 class Bank:
-    """Settings of the candidate bank. The defaults give the exact posterior, with pooling.
+    """Settings of the candidate bank. The defaults give each series its own exact posterior.
 
     Attributes:
-        candidates: Points taken from the prior at first, and the size of a large panel's bank.
-        refine: Add candidates where a series' weight falls on only a few.
-        pooling: The prior over candidates counts as this many series, beside the panel's own.
-            `math.inf` turns pooling off.
-        trust: A series of n values counts as n·trust/(n + trust) in weighing candidates.
+        candidates: Points taken from the prior at first.
+        refine: Add candidates of its own where a series' weight falls on only a few.
+        pooling: The series of a table learn a prior over the candidates together, in which the
+            model's own counts as this many series. With `math.inf`, they teach each other nothing.
+        trust: A series of n values counts as n·trust/(n + trust) in weighing candidates: tempering.
         foresight: The share of a long series' score that comes from errors many steps ahead.
         memory: Candidates and the overall scale are judged by about this many of the latest values.
-        kept: Candidates that each series keeps for forecasting, resampled by weight. By default
-            32, or up to 128 where the series are few and not long.
+        kept: Candidates that each series keeps for forecasting, resampled by weight. By default 32.
+        leads: With foresight, the errors of forecasts up to each of these many steps ahead count.
+        agreement: With pooling, the share of a series' score that is the mean of the table's.
+        generations: With pooling, the rounds in which the best candidates breed 32 more.
     """
 
     candidates: int = 256
@@ -31,19 +33,19 @@ class Bank:
     kept: int | None = None
     leads: tuple[int, ...] = (3, 10, 31)
     agreement: float = 0.0
-    rw: tuple = (1, 1, 1, 1, 1)
-    hf: float = 60.0
     generations: int = 0
-    brood: int = 32
-    rho: float = 0.9
-    parents: float = 5.0
 
     def __post_init__(self) -> None:
         require_count("candidates", self.candidates, most=2**14, least=32)
         if self.kept is not None:
             require_count("kept", self.kept, most=1024)
-        if not 0 <= self.foresight <= 1:
-            raise InputError(f"foresight must lie between 0 and 1, not {self.foresight}.")
+        if not (0 <= self.foresight <= 1 and 0 <= self.agreement <= 1):
+            raise InputError("foresight and agreement must lie between 0 and 1.")
+        require_count("generations", self.generations, most=64, least=0)
+        object.__setattr__(self, "leads", tuple(self.leads))
+        require_count("The number of leads", len(self.leads), most=8)
+        for before, lead in zip((1, *self.leads), self.leads, strict=False):
+            require_count("Each of the rising leads", lead, most=10**4, least=before + 1)
         if not (self.pooling > 0 and self.trust > 0 and self.memory >= 4):
             raise InputError("pooling and trust must be positive, and memory 4 or more.")
 

@@ -1,5 +1,6 @@
 """`jit`, with XLA told how much effort to spend. On a CPU, compiling is most of a small job."""
 
+import contextvars
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ R = TypeVar("R")
 HASTY, USUAL = 0, 1
 # XLA's older code generator takes half the time of its newer one. Later versions have only that.
 OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_OURS = contextvars.ContextVar("compiling our own program for a CPU", default=False)
 
 
 def is_tracing() -> bool:
@@ -48,9 +50,10 @@ def blend(mask: Any, first: Any, second: Any) -> Any:
 def whole(loop: Callable[[], R]) -> R:
     """On a CPU, compile a loop as one kernel, where XLA would dispatch each operation of each step.
 
-    Nothing in it may sort, scatter or call LAPACK.
+    Nothing in it may sort, scatter or call LAPACK. A caller's `vmap` would bring scatters, so this
+    applies only within a program that jts compiles itself.
     """
-    if not on_cpu():
+    if not _OURS.get():
         return loop()
     traced, shapes = jax.make_jaxpr(loop, return_shape=True)()
 
@@ -58,7 +61,9 @@ def whole(loop: Callable[[], R]) -> R:
         # XLA aborts on such a call if it has an input that nothing uses.
         return jax.core.eval_jaxpr(traced.jaxpr, inputs), inputs
 
-    found, _ = jax.lax.optimization_barrier(xla_metadata_call(call, xla_cpu_small_call="true", inlineable="false")(traced.consts))
+    found, _ = jax.lax.optimization_barrier(
+        xla_metadata_call(call, xla_cpu_small_call="true", inlineable="false")(traced.consts)
+    )
     return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
 
@@ -80,6 +85,10 @@ def _outermost(compiler: Callable, function: Callable, effort: int | None) -> Ca
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         applies = effort is not None and on_cpu() and not is_tracing()
-        return (quick if applies else plain)(*args, **kwargs)
+        token = _OURS.set(applies or _OURS.get())
+        try:
+            return (quick if applies else plain)(*args, **kwargs)
+        finally:
+            _OURS.reset(token)
 
     return call

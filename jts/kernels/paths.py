@@ -20,12 +20,12 @@ from jts.kernels.families import Signal
 from jts.kernels.lanes import Lanes, State, Steps
 from jts.kernels.system import Gain, advanced, predicted
 
-O = dict(DOF=12.0, WID=1.0, REV=0.1, CAL=1.0, FS=0)
+O = dict(DOF=12.0, WID=1.0, REV=0.1, CAL=1.0, PULL=0.7, CW=1, PC=2.0)
 O.update(eval("dict(%s)" % os.environ.get("OP", "")))
 # Random numbers are read from pools, since JAX takes ten times as long to make them.
 POOL_BITS, USES = 18, 32
 # What a series reads them for. Each table's peaks follow.
-SHOCKS, SCALES, SHIFT, SPIKES, JUMPS, PEAKS = range(1, 7)
+SHOCKS, SCALES, SHIFT, SPIKES, PEAKS = range(1, 6)
 # The latest errors that tell how series move together count against this many of independence.
 INDEPENDENT_COUNT = 3
 # Past this many steps × pairs of paths, the mixes of those errors are used again.
@@ -135,12 +135,15 @@ def sample(
     signs = jnp.array([1, -1], dtype)[:, None, None]
 
     latest, usual = (filtering.overall_scale(lanes.scale_prior, state, x) for x in (1.0, 0.0))
-    widths = jnp.ones((horizon, shape[1]), dtype)
+    widths = (jnp.ones((horizon, shape[1]), dtype),) * 2
     if state.record and lanes.ladder:
         design = filtering.chosen(lanes.kinds, future.design[0])
         variance = family.variance(Signal(*predicted(system, state.moments, design)[:2], latest))
         found = record.widths(state.record, lanes.ladder, system, state.moments, variance, horizon)
-        widths = jnp.where(steady, 1, found ** O["CAL"] * O["WID"])
+        widths = (
+            jnp.where(steady, jnp.minimum(found[0], 1) ** O["CW"], found[0] * O["WID"]),
+            jnp.where(steady, 1, found[1] * O["WID"]),
+        )
     if system.jumps and state.shift and state.spikes:
         shifts = stream.uniforms(SHIFT, 0, both) < state.shift.chance
         direction = Gain(system.jumps.shares, jnp.zeros_like(state.moments.coefficients))
@@ -148,7 +151,7 @@ def sample(
         spike_rate, spike_mean, spike_sd = surprises.recurring(state.spikes, state.values[1])
 
     def step(carry: tuple, inputs: tuple) -> tuple[tuple, Array]:
-        (moments, states, coefficients, directions), (t, now, width, mixes) = carry, inputs
+        (moments, states, coefficients, directions), (t, now, (reach, width), mixes) = carry, inputs
         design, slots = (filtering.chosen(lanes.kinds, x) for x in (now.design, now.loadings))
         mean, variance, gain = predicted(system, moments, design)
         events = 0.0
@@ -170,9 +173,21 @@ def sample(
         varied = jnp.where(steady, 1, factors)
         sigma = jnp.sqrt(family.overall_scale(scale * varied))
 
+        if state.record:
+            centre = family.centre(Signal(mean, variance, scale))
+            common_centre = jnp.maximum(
+                lanes.transform.changes(centre), lanes.ladder.floor - O["PC"] * 0
+            ).mean()
+            gap = lanes.transform.apply(common_centre + 0 * centre)[0] - centre
+            limit = O["PC"] * jnp.sqrt(family.overall_scale(scale) / information)
+            mean += (
+                O["PULL"]
+                * gap.clip(-limit, limit)
+                * (lanes.transform.changes(centre) > lanes.ladder.floor)
+            )
         scores = jax.lax.dynamic_slice_in_dim(common, mixes, factors.size).reshape(shape)
         scores += own * stream.normals(SHOCKS, t, shape)
-        deviations = signs * system.signal(states, coefficients, design) * width
+        deviations = signs * system.signal(states, coefficients, design) * reach
         if counts:
             deviations -= steady * jnp.log(jnp.cosh(deviations[0] * steady).mean(axis=0))
         if system.jumps:
@@ -183,12 +198,6 @@ def sample(
 
         moves = stored(scores * sigma * jnp.sqrt(information))[:, None]
         states = system.transition(states, 1) + stored(system.transition(gain.states)) * moves
-        if system.jumps and O["FS"]:
-            jump = stream.uniforms(JUMPS, t, shape) < system.jumps.rate
-            size = surprises.CHANGE_SIZE * sigma / jnp.sqrt(information) * ~steady
-            states += (
-                system.jumps.shares * stored(jump * size * stream.normals(JUMPS, t, shape))[:, None]
-            )
         directions = [each._replace(states=system.transition(each.states)) for each in directions]
         moments = advanced(system, moments, gain, jnp.zeros_like(mean), information)
         return (moments, states, coefficients + gain.coefficients * moves, directions), values

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jts.kernels.compiling import blend
+from jts.kernels.compiling import blend, whole
 from jts.kernels.system import Moments, System
 
-O = dict(PW=1.0, N0=4.0, KN=0.45, LO=1.5, HI=0.7)
+O = dict(PW=0.6, N0=4.0, KN=0.45, LO=1.5, HI=0.7, ML=0.03, MH=1.0)
 O.update(eval("dict(%s)" % os.environ.get("OR", "")))
 # The model's own widths count as this many origins.
 MODEL_ORIGINS = O["N0"]
@@ -82,32 +82,30 @@ def widths(
     moments: Moments,
     variance: Float[Array, " lanes"],
     horizon: int,
-) -> Float[Array, "horizon lanes"]:
-    """The factor by which errors at each lead were larger than the model expects them to be.
+) -> tuple[Float[Array, "horizon lanes"], Float[Array, "horizon lanes"]]:
+    """Factors on the moves of the state, and on the rest of each error, that fit the record.
 
-    `variance` is that of the next error, at which the factor is 1.
+    `variance` is that of the next error, at which both are 1.
     """
     move, loading, leads = system.transition, system.loading, ladder.leads
     # A wave's square is a half on average.
-    drift = jnp.trace(system.drift) / 2
+    drift, dtype = jnp.trace(system.drift) / 2, variance.dtype
 
-    def spread(covariance: Array) -> Array:
-        return jnp.sum(covariance * loading[:, None] * loading, axis=(0, 1))
+    def step(lead: Array, carry: tuple) -> tuple:
+        covariance, sums, table = carry
+        more = (covariance - moments.state_covariance) * loading[:, None] * loading[None]
+        added = jnp.maximum(more.sum(axis=(0, 1)) + lead.astype(dtype) * drift, 0) / variance
+        sums += (lead < leads)[:, None] * jnp.sqrt(jnp.sqrt(1 + added))[None]
+        table = jax.lax.dynamic_update_index_in_dim(table, added, lead, 0)
+        return move(move(covariance), 1) + system.disturbance, sums, table
 
-    def step(lead: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        covariance, sums = carry
-        added = (
-            spread(covariance) - spread(moments.state_covariance) + lead.astype(drift.dtype) * drift
-        )
-        growth = jnp.sqrt(jnp.sqrt(1 + jnp.maximum(added, 0) / variance))
-        return move(move(covariance), 1) + system.disturbance, sums + (lead < leads)[
-            :, None
-        ] * growth
-
-    start = moments.state_covariance, jnp.zeros_like(record.spreads)
-    expected = jax.lax.fori_loop(0, leads.max(), step, start)[1] / leads[:, None]
+    blank = jnp.zeros((horizon + 1, len(variance)), dtype)
+    start = moments.state_covariance, jnp.zeros_like(record.spreads), blank
+    _, sums, added = whole(
+        lambda: jax.lax.fori_loop(0, jnp.maximum(leads.max(), horizon), step, start)
+    )
     origins = (record.weights / leads)[:, None]
-    excess = 2 * jnp.log((record.spreads + 1e-15) / (record.near + 1e-15) / expected)
+    excess = 2 * jnp.log((record.spreads + 1e-15) / (record.near + 1e-15) * leads[:, None] / sums)
     # Each rung takes the one below as its prior.
     logs = [jnp.zeros_like(variance)]
     for own, count in zip(excess, origins, strict=True):
@@ -115,4 +113,9 @@ def widths(
     knots = jnp.log(jnp.append(1, 0.6 + TYPICAL_LEAD * leads))
     ahead = jnp.log(jnp.arange(1, horizon + 1))
     between = jax.vmap(jnp.interp, (None, None, 1), 1)(ahead, knots, jnp.stack(logs))
-    return jnp.exp(between.clip(-O["LO"], O["HI"])).astype(variance.dtype)
+    factor, added = jnp.exp(2 * between.clip(-O["LO"], O["HI"])).astype(dtype), added[:horizon]
+    total = factor * (1 + added)
+    moves = ((total - 1) / (added + 1e-6)).clip(O["ML"] * factor, O["MH"] * factor)
+    return jnp.sqrt(moves), jnp.sqrt(
+        jnp.maximum(total - moves * added, 0.5 * jnp.minimum(factor, 1))
+    )

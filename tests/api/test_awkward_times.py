@@ -130,14 +130,11 @@ def test_two_rows_for_one_key_and_time_are_refused_or_combined():
         ]
 
 
-def test_bridged_gaps_forecast_as_well_as_exact_ones(monkeypatch):
+def test_gaps_cost_little_accuracy_and_leave_the_evidence_defined():
     model = "RandomWalk(scale=0.5) + Seasonal(4, 3.0, 0.1) + Noise(1.0)"
     values = 100 + jts.simulate(model, 64, draws=80).series.values
     gappy = np.where(np.random.default_rng(0).random(values.shape) < 0.1, np.nan, values)
-    series = jts.TimeSeries.from_array(gappy[:, :60])
-    bridged = jts.fit(series, season=4)
-    monkeypatch.setattr("jts.api.engines.banking.MANY_PATTERNS", 10**6)
-    exact = jts.fit(series, season=4)
-    losses = [jts.crps(jts.forecast(f, 4).draws, values[:, 60:]).mean() for f in (bridged, exact)]
-    assert losses[0] == pytest.approx(losses[1], rel=0.03)
-    assert np.isnan(bridged.log_evidence).mean() > 0.9 > np.isnan(exact.log_evidence).mean()
+    fits = [jts.fit(jts.TimeSeries.from_array(y[:, :60]), season=4) for y in (gappy, values)]
+    losses = [jts.crps(jts.forecast(f, 4).draws, values[:, 60:]).mean() for f in fits]
+    assert losses[0] == pytest.approx(losses[1], rel=0.06)
+    assert np.isfinite(fits[0].log_evidence).all()

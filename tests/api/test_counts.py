@@ -8,17 +8,6 @@ import pytest
 from scipy import stats
 
 import jts
-from jts.api.fitting import automatic_bank
-from jts.inference import counts
-
-
-def test_ladders_are_the_negative_binomials_quantiles():
-    mean, variance = np.array([[0.02, 0.7, 30, 900]]), np.array([[0.05, 0.7001, 400, 1000]])
-    found = counts.ladders(np.full((1, 4), 0.5), mean, variance, 200)
-    levels = (np.arange(200)[:, None] + 0.5) / 200
-    exact = stats.nbinom.ppf(levels, mean**2 / (variance - mean), mean / variance).T
-    np.testing.assert_array_equal(found[0, :3], exact[:3])
-    np.testing.assert_allclose(found[0, 3], exact[3], rtol=0.05)
 
 
 def test_intermittent_demand_gets_whole_calibrated_draws():
@@ -61,7 +50,7 @@ def test_three_values_and_a_new_key_get_their_groups_season(small):
         assert likeness > (0.55 if small else 0.8)
     if not small:
         assert fit.summary().components.str.contains("borrowed season").sum() == 3
-        alone = jts.fit(series, method=dataclasses.replace(automatic_bank(), pooling=np.inf))
+        alone = jts.fit(series, method=dataclasses.replace(fit.method, pooling=np.inf))
         assert not alone.summary().components.str.contains("borrowed").any()
 
 

@@ -10,16 +10,13 @@ import pandas as pd
 import pytest
 
 import jts
-from jts.inference import pooling
 from jts.kernels import devices
 
 pytestmark = pytest.mark.usefixtures("released")
-# So few voters that each host has series which the other never sees.
+# So few lenders that each host has series which the other never sees.
 HOST = """
-from jts.inference import pooling
-from jts.inference.bank import weighing
-pooling.VOTERS = weighing.VOTERS = 24
-weighing.SCOUTS = 8
+from jts.inference import bank
+bank.LENDERS, bank.PILOT = 16, 8
 from jts.io.cli import main
 main()
 """
@@ -88,7 +85,7 @@ def test_an_accelerators_larger_batches_change_nothing(monkeypatch):
 def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path):
     frame = table(120)
     frame = frame[frame["shop"].astype(int) % 3 > 0]
-    assert frame["shop"].nunique() > 24 < pooling.VOTERS
+    assert frame["shop"].nunique() > 2 * 16
     if more:
         frame = frame[frame.index % 37 != 5]
     first = frame["shop"].astype(int) < 50

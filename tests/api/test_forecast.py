@@ -71,7 +71,7 @@ def test_the_summary_says_what_was_found(fit):
     assert "trend" not in summary.loc["noise", "components"]
 
 
-def test_a_long_history_is_searched_on_its_end_and_filtered_whole():
+def test_a_season_of_thousands_of_steps_is_followed():
     t = np.arange(5100)
     truth = 5 * np.sin(2 * np.pi * t / 2500)
     y = (truth + np.random.default_rng(1).normal(0, 0.5, len(t)))[:5000]
@@ -120,7 +120,6 @@ def test_fits_on_several_threads_agree(fit):
         (lambda fit: jts.forecast(fit, 12).to_frame([10, 90]), "between 0 and 1"),
         (lambda fit: jts.fit(fit.series, season=1), "2 steps or more"),
         (lambda fit: jts.fit(fit.series, b.AR1(), season=12), "Seasonal blocks"),
-        (lambda fit: jts.fit(fit.series.to_frame()), "takes a TimeSeries"),
     ],
 )
 def test_mistakes_are_named(fit, call, message):

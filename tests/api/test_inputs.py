@@ -52,6 +52,7 @@ def test_a_sign_truncates_the_coefficient():
 
 def test_scenarios_differ_by_the_effect_alone():
     fit = jts.fit(SERIES, "RandomWalk() + Seasonal(4)", regressors=PAST)
+    assert fit.coefficients().baseline[0] == pytest.approx(X[:39].mean())
     raised = NEXT.assign(x=NEXT.x + (NEXT.time == 44))
     base, other = (jts.forecast(fit, 6, future=table).mean[0] for table in (NEXT, raised))
     np.testing.assert_allclose(other - base, [0, 0, 0, 0, 2, 0], atol=0.3)
@@ -131,7 +132,7 @@ def test_a_countrys_holidays_have_names_and_windows():
         ({"holidays": "DE"}, "need dates"),
         ({"regressors": PAST[:9]}, "x has no value at 9, 10"),
         ({"regressors": PAST, "effects": {"z": jts.Effect()}}, "z: effects"),
-        ({"regressors": PAST, "model": "AR1() + StudentT()"}, "need the bank"),
+        ({"model": "Regression('x')"}, "regressor x, which is not given"),
     ],
 )
 def test_bad_inputs_are_named(options, message):
@@ -186,3 +187,20 @@ def test_an_effect_that_a_sign_denies_becomes_noise(shops):
     low, high = jts.forecast(fit, 8).quantiles([0.025, 0.975])
     actual = shops.query("time >= 40")["y"].to_numpy().reshape(3, 8)
     assert ((low < actual) & (actual < high)).mean() > 0.85
+
+
+def test_a_flags_component_is_measured_from_zero_though_it_is_on_in_the_first_row():
+    promo = 1.0 * (np.arange(40) % 5 == 0)
+    series = SERIES.with_values(PAST.y.to_numpy()[None] - 2 * X[:40] + 10 * promo)
+    fit = jts.fit(series, "RandomWalk()", regressors={"time": range(40), "promo": promo})
+    found = jts.decompose(fit, draws=64).to_frame().query("component == 'promo'")["mean"]
+    np.testing.assert_allclose(found, 10 * promo, atol=1)
+
+
+def test_a_coefficients_prior_is_in_the_evidence():
+    for sd in (1.0, 0.001):
+        model = f"Intercept(Normal(20, 3)) + Regression('x', prior=Normal(0, {sd})) + Noise(1)"
+        x = X[:40]
+        exact = stats.multivariate_normal(np.full(40, 20), 9 + sd**2 * np.outer(x, x) + np.eye(40))
+        found = jts.fit(SERIES, model, regressors=PAST).log_evidence[0]
+        assert found == pytest.approx(exact.logpdf(PAST.y), abs=1e-6)

@@ -1,8 +1,4 @@
-"""Updates against refits, outliers, and saved fits."""
-
-import json
-import zipfile
-from pathlib import Path
+"""Updates against refits, and outliers."""
 
 import numpy as np
 import pandas as pd
@@ -13,7 +9,6 @@ import jts
 pytestmark = pytest.mark.usefixtures("released")
 MONTHS = pd.date_range("2018-01", periods=72, freq="MS")
 SEASON = 1 + 0.2 * np.sin(np.arange(72) * np.pi / 6)
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "format1.jts"
 
 
 def sales(count=3, seed=0):
@@ -26,33 +21,37 @@ def monthly(values, names=None):
     return jts.TimeSeries.from_array(values, MONTHS[: np.shape(values)[-1]], names=names)
 
 
-def test_appending_equals_filtering_from_the_start():
+def test_appending_equals_a_refit_with_or_without_regressors():
     values, x = sales(), pd.DataFrame({"time": MONTHS, "x": np.cos(np.arange(72.0))})
-    values[0, 62] = values[1, 30] = values[2, 64:] = np.nan
+    values[0, 64] = values[2, 66:] = np.nan
     model = "RandomWalk(AR1(0, 0.5, 0.3), 1) + Seasonal(12, 10, 1, 1) + Noise(2)"
-    options = {"regressors": x, "effects": {"x": jts.Effect(jts.blocks.Normal(0, 1))}}
-    for more in ({}, options):
-        whole, fit = (jts.fit(monthly(values[:, :n]), model, **more) for n in (66, 60))
-        if more:  # whose scale the first fit has set
-            whole = jts.update(fit, monthly(values[:, :66])[60:])
-        for part in (slice(60, 61), slice(61, 66)):
+    for more in ({}, {"regressors": x, "effects": {"x": jts.Effect(jts.blocks.Normal(0, 1))}}):
+        refit, fit = (jts.fit(monthly(values[:, :n]), model, **more) for n in (68, 62))
+        for part in (slice(62, 63), slice(63, 68)):
             fit = jts.update(fit, monthly(values)[part])
-        assert fit.series.equals(whole.series) and fit.engine.weighted.weighed.max() == 59
-        np.testing.assert_allclose(
-            fit.log_evidence, whole.log_evidence, atol=0.01 if more else 1e-7
-        )
-        ours, theirs = (jts.forecast(f, 4) for f in (fit, whole))
-        np.testing.assert_allclose(ours.mean, theirs.mean, rtol=1e-7)
-        np.testing.assert_allclose(ours.quantiles(), theirs.quantiles(), rtol=0.005)
+        assert fit.series.equals(refit.series)
+        np.testing.assert_allclose(fit.log_evidence, refit.log_evidence, atol=1e-7)
+        np.testing.assert_allclose(*(jts.forecast(f, 4).draws for f in (fit, refit)), rtol=1e-7)
+
+
+def test_the_automatic_models_update_is_a_refit_with_the_same_candidates():
+    values, x = sales(1), pd.DataFrame({"time": MONTHS, "x": np.cos(np.arange(72.0))})
+    values += 5 * x.x.to_numpy()
+    options = {"regressors": x, "method": jts.Bank(32, False, trust=10, foresight=0.5, memory=40)}
+    refit, fit = (jts.fit(monthly(values[:, :n]), **options) for n in (66, 62))
+    later = jts.update(fit, monthly(values)[62:66])
+    assert later.parts[0].weighed == fit.parts[0].weighed != refit.parts[0].weighed
+    np.testing.assert_allclose(later.log_evidence, refit.log_evidence, atol=1e-3)
+    np.testing.assert_allclose(*(jts.forecast(f, 4).draws for f in (later, refit)), rtol=1e-4)
 
 
 def test_appending_moves_the_weights_as_a_refit_would():
     values = np.cumsum(np.random.default_rng(0).normal(size=42))
     values[30:] += 1.5 * (-1) ** np.arange(12)
     method = jts.Bank(kept=1024, candidates=1024)
-    fit, refit = (jts.fit(monthly(values[:n]), "RandomWalk()", method=method) for n in (30, 33))
-    fit = jts.update(fit, monthly(values)[30:33])
-    assert fit.engine.weighted.log_weights.any()
+    fit, refit = (jts.fit(monthly(values[:n]), "RandomWalk()", method=method) for n in (31, 34))
+    fit = jts.update(fit, monthly(values)[31:34])
+    assert fit.parts[0].weighed != fit.diagnostics().effective_size[0]
     assert fit.log_evidence == pytest.approx(refit.log_evidence, abs=0.12)
     np.testing.assert_allclose(
         *(jts.forecast(f, 2, draws=8192).quantiles() for f in (fit, refit)), atol=0.12
@@ -77,7 +76,7 @@ def test_a_large_panel_takes_repeats_revisions_newcomers_and_stops(notes):
     np.testing.assert_allclose(
         result.mean[[2, 3, -1]], values[[2, 3, 0], 61:64] * [[2], [1], [1]], rtol=0.12
     )
-    assert np.mean(later.engine.inner.weighted.weighed == 59) > 0.9
+    assert np.isin(later.parts[0].weighed, fit.parts[0].weighed).mean() > 0.9
     np.testing.assert_array_equal(jts.forecast(fit, 3, draws=64).draws, before)
 
 
@@ -146,72 +145,6 @@ def test_an_outlier_among_small_counts_is_set_aside():
     )
     fit = jts.fit(monthly(values))
     assert jts.forecast(fit, 3).mean.max() < 3 and fit.anomalies().time.tolist() == [MONTHS[59]]
-
-
-def hourly():
-    times = pd.date_range("2024-03-25 00:30", periods=200, freq="h", tz="Europe/Berlin")
-    wave = np.array([5 + np.sin(times.hour / 4), np.arange(200) % 5 == 0])
-    return jts.TimeSeries.from_array(wave + [[0.01], [0]] * np.cos(np.arange(200) ** 2), times)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"season": 6, "hierarchy": "series"},
-        {"model": "AR1()", "holidays": pd.DataFrame({"date": ["2024-03-29"], "holiday": "=a"})},
-        {"model": "Intercept()", "method": jts.Bank(), "hierarchy": [[1, 1], [1, 0], [0, 1]]},
-        {"model": "Changepoint(Intercept(), Intercept())"},
-        {"model": "DiscreteSeasonal(5, by=()) + AR1(by=()) + Intercept()"},
-    ],
-    ids=["automatic", "holidays", "matrix", "sampled", "shared"],
-)
-def test_a_saved_fit_gives_the_same_times_and_forecast(options, tmp_path):
-    fit = jts.fit(hourly(), **options)
-    jts.save(fit, tmp_path / "fit.jts")
-    frames = [
-        jts.forecast(f, 3, draws=64).to_frame() for f in (fit, jts.load(tmp_path / "fit.jts"))
-    ]
-    pd.testing.assert_frame_equal(*frames)
-    assert str(frames[1].time.dt.tz) == "Europe/Berlin"
-
-
-def rewritten(target, **changes):
-    with zipfile.ZipFile(FIXTURE) as old, zipfile.ZipFile(target, "w") as new:
-        for name in old.namelist():
-            data = old.read(name)
-            new.writestr(
-                name, json.dumps(json.loads(data) | changes) if name == "fit.json" else data
-            )
-    return target
-
-
-def test_the_first_format_opens_whole_whatever_becomes_of_its_state(tmp_path):
-    expected = pd.read_csv(FIXTURE.with_suffix(".csv"))["mean"]
-    future = pd.DataFrame({"time": MONTHS[48:52], "price": 2.0})
-    for path in (FIXTURE, rewritten(tmp_path / "old.jts", layout={})):
-        fit = jts.load(path)
-        np.testing.assert_array_equal(fit.recipe.series.values, sales(2)[:, :48].round(2))
-        np.testing.assert_allclose(
-            jts.forecast(fit, 3, future=future).mean.ravel(), expected, rtol=0.03
-        )
-    row = pd.DataFrame({"series": ["0", "1"], "time": MONTHS[48], "value": 100.0, "price": 2.0})
-    assert jts.update(jts.load(FIXTURE), row).series.shape == (3, 49)
-
-
-def test_a_damaged_or_newer_file_gets_a_message(tmp_path):
-    with pytest.raises(jts.InputError, match="newer jts"):
-        jts.load(rewritten(tmp_path / "new.jts", format=2))
-    jts.save(jts.load(FIXTURE), tmp_path / "fit.jts")
-    data = (tmp_path / "fit.jts").read_bytes()
-    middle = len(data) * 2 // 3
-    for broken in (
-        data[:middle],
-        b"a,b\n1,2\n",
-        data[:middle] + bytes(range(64)) + data[middle + 64 :],
-    ):
-        (tmp_path / "bad.jts").write_bytes(broken)
-        with pytest.raises(jts.InputError, match="damaged"):
-            jts.load(tmp_path / "bad.jts")
 
 
 def test_results_show_text_as_text():

@@ -52,7 +52,7 @@ def test_text_fits_as_the_blocks_do():
         ("Noise().lower()", "by their names"),
         ("Noise(dist.kl_divergence())", "NumPyro's priors are"),
         ("RandomWalk(" * 20 + ")" * 20, "16 deep"),
-        ("+".join(["Zero()"] * 200), "300 blocks"),
+        ("+".join(["Zero()"] * 500), "800 blocks"),
         ("(" * 9999, "cannot be read"),
     ],
     ids=lambda text: text[:24],

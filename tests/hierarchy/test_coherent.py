@@ -83,7 +83,7 @@ def test_a_lone_child_and_its_parents_are_fitted_once(way):
     table = shops(sales()[:1], NAMES[:1])
     result = forecast(table, "state/shop", reconcile=way)
     alone = jts.forecast(jts.fit(jts.TimeSeries.from_frame(table, keys="state,shop")), 6)
-    assert len(result.fit.engine.rows) == 1 and set(result.fit.summary().status) == {"ok"}
+    assert len(result.fit.parts[0].rows) == 1 and set(result.fit.summary().status) == {"ok"}
     np.testing.assert_allclose(result.draws, np.repeat(alone.draws, 3, axis=1), rtol=1e-6)
 
 

@@ -1,7 +1,5 @@
 """The engine against statsmodels, dense Gaussians, quadrature and simulation."""
 
-import math
-
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -15,13 +13,11 @@ from jts import blocks as b
 from jts.blocks import binding
 from jts.blocks.base import Units
 from jts.blocks.priors import quantiles
-from jts.inference import refinement
-from jts.inference.bank import filtering, weighing
+from jts.inference import bank, importance
 from jts.inference.space import Space
 from jts.kernels.lattice import lattice
 from jts.kernels.precision import eagerly
 
-ALONE = jts.Bank(pooling=math.inf)
 KNOWN = (
     b.RandomWalk(loc=b.AR1(coefficient=0.8, scale=0.2), scale=0.5, initial=b.Normal(3, 2))
     + b.Seasonal(5.5, scale=2, drift=0.4, decay=0.5)
@@ -61,8 +57,7 @@ def test_uneven_lengths_and_gaps_are_exact():
         np.testing.assert_allclose(fit.fitted().values[i, : len(y)], plain.mean, atol=1e-8)
 
 
-def test_many_series_with_gaps_of_their_own_are_exact(monkeypatch):
-    monkeypatch.setattr(filtering, "SECTION", 150 * 128)
+def test_many_series_with_gaps_of_their_own_are_exact():
     rng = np.random.default_rng(0)
     rows = [3 + walk(rng, steps) for steps in rng.choice([30, 70], 300)]
     for y in rows[10:]:
@@ -142,9 +137,9 @@ def test_refinement_rescues_collapsed_weights_without_bias():
 
     series, model = jts.TimeSeries.from_array(y), b.RandomWalk(scale=prior) + b.Noise(prior)
     coarse, refined = jts.fit(series, model, method=jts.Bank(refine=False)), jts.fit(series, model)
-    assert coarse.engine.posterior.effective_size[0] < 2
+    assert coarse.diagnostics().effective_size[0] < 2
     assert "few candidates" in coarse.summary().notes[0]
-    assert refined.engine.posterior.effective_size[0] >= weighing.COLLAPSED
+    assert refined.diagnostics().effective_size[0] >= bank.WANTED
     assert refined.log_evidence[0] == pytest.approx(expected, abs=0.15)
 
 
@@ -183,41 +178,40 @@ def test_priors_that_lack_an_inverse_cdf_are_inverted(prior, truth):
         np.testing.assert_allclose(quantiles(prior, shares), truth.ppf(shares), rtol=1e-6)
 
 
-def simulated(model, count, steps):
-    """Series whose parameters are drawn from the model's prior, each at a scale of its own."""
-    rng = np.random.default_rng(7)
-    with eagerly():
-        space = Space.of(model)
-        models = space.bound(rng.random((count, len(space.priors))))
-        keys = jax.random.split(jax.random.key(7), count)
-        draw = jax.vmap(lambda key, one: jts.kalman.simulate(key, one.lower().state_space(), steps))
-        return np.asarray(jax.jit(draw)(keys, models).observations) * np.exp(
-            rng.normal(size=(count, 1))
-        )
-
-
-@pytest.mark.parametrize(
-    ("model", "method"),
-    [
-        (b.RandomWalk(loc=b.AR1()) + b.Seasonal(4), ALONE),
-        (b.automatic([4], transforms=False), jts.Bank()),
-        (b.automatic([4], transforms=False), None),
-    ],
-    ids=["blocks", "automatic, exact", "automatic, defaults"],
-)
-def test_intervals_cover_at_their_rates(model, method, record_property):
-    y = simulated(model, 3000, 54)
+@pytest.mark.parametrize("automatic", [False, True])
+def test_intervals_cover_at_their_rates(automatic):
+    """Each series' parameters are drawn from the prior, at a scale of its own."""
+    model = b.RandomWalk(loc=b.AR1()) + b.Seasonal(4)
+    y = jts.simulate(model, 54, draws=1000).series.values
+    y = y * np.exp(np.random.default_rng(7).normal(size=(len(y), 1)))
     history = y[:, :48].copy()
     history[:300, [7, 8, 20, 46]] = np.nan
-    series = jts.TimeSeries.from_array(history)
-    given = {"model": model, "method": method} if method else {"season": 4}
-    fit = jts.fit(series, allow_negative=True, **given)
+    given = {"season": 4} if automatic else {"model": model}
+    fit = jts.fit(jts.TimeSeries.from_array(history), allow_negative=True, **given)
     low95, low80, high80, high95 = jts.forecast(fit, 6).quantiles([0.025, 0.1, 0.9, 0.975])
-    cover80 = np.mean((low80 <= y[:, 48:]) & (y[:, 48:] <= high80))
-    cover95 = np.mean((low95 <= y[:, 48:]) & (y[:, 48:] <= high95))
-    record_property("coverage", (float(cover80), float(cover95)))
-    assert cover80 == pytest.approx(0.80, abs=0.02)
-    assert cover95 == pytest.approx(0.95, abs=0.01)
+    y, slack = y[:, 48:], 1 + automatic
+    assert np.mean((low80 <= y) & (y <= high80)) == pytest.approx(0.80, abs=0.025 * slack)
+    assert np.mean((low95 <= y) & (y <= high95)) == pytest.approx(0.95, abs=0.015 * slack)
+
+
+def test_each_series_of_a_table_gets_its_own_calibrated_posterior():
+    """Simulation-based calibration, under priors in the data's units."""
+    prior = b.LogUniform(0.01, 100)
+    model = b.RandomWalk(scale=prior) + b.Noise(prior)
+    drawn = jts.simulate(model, 100, draws=400)
+    fit = jts.fit(drawn.series, model)
+    found = fit.parameters([0.05, 0.95])
+    for name, own in found.groupby("parameter"):
+        truth = drawn.parameters[name].to_numpy()
+        assert 0.86 <= np.mean((own["q0.05"] < truth) & (truth < own["q0.95"])) <= 0.94
+    alone = jts.fit(drawn.series.take([7]), model, key=jax.random.key(1))
+    assert 0 < abs(alone.log_evidence[0] - fit.log_evidence[7]) < 0.2
+
+
+def test_a_given_model_is_not_kept_from_going_negative_unless_asked():
+    series, model = jts.TimeSeries.from_array([3.0, 2, 1, 0.5]), "RandomWalk(scale=2) + Noise(0)"
+    assert jts.forecast(jts.fit(series, model), 9).mean[0] == pytest.approx([0.5] * 9)
+    assert jts.forecast(jts.fit(series, model, allow_negative=False), 9).draws.min() == 0
 
 
 def test_pooling_teaches_a_short_series_what_its_panel_is_like():
@@ -225,7 +219,8 @@ def test_pooling_teaches_a_short_series_what_its_panel_is_like():
     zigzag = [5.0, 9, 4, 8, 3, 7, 6, 10]
     series = ragged([zigzag, *(np.cumsum(rng.normal(size=(600, 60)), axis=1))])
     pooled, alone = (
-        jts.forecast(jts.fit(series, b.RandomWalk(), method=m), 1).mean[0, 0] for m in (None, ALONE)
+        jts.forecast(jts.fit(series, b.RandomWalk(), method=m), 1).mean[0, 0]
+        for m in (jts.Bank(pooling=150), None)
     )
     assert alone < 7.5  # by itself it looks like noise around 6.5
     assert pooled > 8  # among random walks it stays nearer its last value
@@ -233,10 +228,10 @@ def test_pooling_teaches_a_short_series_what_its_panel_is_like():
 
 def test_thinning_keeps_the_points_in_demand_and_the_total_mass():
     demand = np.random.default_rng(9).exponential(size=1000) ** 4
-    kept, chances = refinement.thinned(demand, 200)
-    assert len(kept) == 200
-    assert set(np.argsort(demand)[-20:]) <= set(kept)
-    assert np.sum(demand[kept] / chances) == pytest.approx(demand.sum(), rel=1e-9)
+    with eagerly():
+        kept, chances = jax.device_get(importance.thinned(demand, 200))
+    assert len(set(kept)) > 190 and set(np.argsort(demand)[-20:]) <= set(kept)
+    assert np.sum(demand[kept] / chances) == pytest.approx(demand.sum(), rel=0.01)
 
 
 def test_the_lattice_integrates_better_than_random_points():

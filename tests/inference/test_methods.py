@@ -7,10 +7,9 @@ import pytest
 from scipy import special, stats
 
 import jts
-from jts.api import posterior
-from jts.inference import sampling
+from jts.inference import importance, sampling
 from jts.inference.density import Data, Density
-from jts.inference.samplers import importance
+from jts.inference.space import Space
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly
 
@@ -131,10 +130,16 @@ def test_a_long_series_gets_fewer_draws_and_too_many_are_refused():
 
 def test_the_evidence_of_a_bank_is_not_biased_in_many_dimensions():
     centre = np.random.default_rng(0).normal(size=20)
-    effort = importance.Effort(400).for_evidence(20)
-    found = importance.weigh(lambda z: stats.norm.logpdf(z, centre, 0.5).sum(1), 20, effort, False)
+    effort = importance.Effort(2, 80, 128, 400).suited(20, rugged=False)
+    with eagerly():
+        found = importance.adapted(
+            jax.random.key(0),
+            lambda z: stats.norm.logpdf(z, centre, 0.5).sum(1)[:, None],
+            20,
+            effort,
+        )
     exact = stats.norm.logpdf(centre, 0, 1.25**0.5).sum()
-    assert found.log_evidence == pytest.approx(exact, abs=0.06)
+    assert special.logsumexp(found.log_weights) == pytest.approx(exact, abs=0.06)
 
 
 def test_the_automatic_model_decomposes_in_the_datas_units(tmp_path):
@@ -154,8 +159,7 @@ def test_volatility_is_calibrated():
     drawn = jts.simulate(model, 16, draws=48)
     fit = jts.fit(drawn.series, model, method=jts.NUTS(chains=2, warmup=100, draws=100, depth=6))
     truth = drawn.parameters.iloc[:, 0]
-    with eagerly():
-        draws = [posterior.values(each)[truth.name] for each in fit.drawn()]
+    draws = [values[truth.name] for _, values in fit.drawn()]
     ranks = [np.mean(own < value) for own, value in zip(draws, truth, strict=True)]
     assert stats.kstest(ranks, "uniform").pvalue > 0.01
 
@@ -167,7 +171,9 @@ def test_annealing_finds_the_evidence_of_a_path():
     with eagerly():
         model = jts.blocks.parse("Zero() + Noise(exp(RandomWalk(0, 0.5, Normal(0, 0.5))))")
         data = take(Data(y[None], np.arange(5.0)[None], *np.ones((6, 1))), 0)
-        found, error = sampling.log_evidence(jax.random.key(0), Density.of(model), data, None)
+        found, error = sampling.log_evidence(
+            jax.random.key(0), Density.of(Space.of(model)), data, None
+        )
     assert found == pytest.approx(expected, abs=0.25) and error < 0.2
 
 

@@ -5,7 +5,7 @@ from oracles import joint, observations
 from scipy import stats
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
-from jts.kernels import kalman, strided
+from jts.kernels import kalman
 from jts.kernels.precision import eagerly
 
 STEPS = 40
@@ -105,48 +105,6 @@ def test_precision_follows_the_input():
     assert kalman.filter(model, y).mean.dtype == np.float64
     single = jax.tree.map(np.float32, (model, y))
     assert kalman.filter(*single).mean.dtype == np.float32
-
-
-@pytest.mark.parametrize("length", [1, 7, 8, 9, 37, 40])
-def test_strided_filter_equals_the_plain_one(length):
-    rng = np.random.default_rng(length)
-    own, y = random_model(length)
-    design, drift = rng.normal(size=(STEPS, 2)), np.array([0.3, 0.0])
-    spread = rng.normal(size=(5, 5))
-    initial = kalman.Gaussian(rng.normal(size=5), spread @ spread.T)
-    transition, disturbance = np.eye(5), np.diag([0, 0, 0, *drift])
-    transition[:3, :3], disturbance[:3, :3] = own.transition, own.disturbance
-    loadings = np.column_stack([np.tile(own.loading, (STEPS, 1)), design])
-    whole = kalman.StateSpace(initial, transition, disturbance, loadings[: length + 1], own.noise)
-    plain = kalman.filter(
-        whole._replace(loading=np.resize(loadings, (length + 1, 5))), np.append(y[:length], np.nan)
-    )
-
-    seen = ~np.isnan(y)
-    dynamics = strided.Dynamics(own.transition, own.disturbance, own.loading, drift, own.noise)
-    with eagerly():
-        lifted = jax.jit(strided.lift, static_argnums=1)(dynamics, 8)
-        columns = np.nan_to_num(y)[:, None], (seen & (np.arange(STEPS) < length))[:, None] * 1.0
-        swept = jax.device_get(
-            jax.jit(strided.sweep)(lifted, initial, design, seen, length, *columns, 5)
-        )
-    constant = seen[:length].sum() * np.log(2 * np.pi)
-    log_likelihood = -(swept.near.squares[0] + constant) / 2 - swept.near.log_scales.sum()
-    assert log_likelihood == pytest.approx(plain.log_likelihood, abs=1e-8)
-    far = 0.0
-    for start in range(0, length, 8):
-        end = min(start + 8, length)
-        blind = kalman.filter(
-            whole._replace(loading=loadings[:end]),
-            np.where(np.arange(end) < start, y[:end], np.nan),
-        )
-        far += np.nansum(
-            ((y[:end] - blind.mean) ** 2 / blind.variance + np.log(blind.variance))[start:]
-        )
-    assert swept.far.squares[0] + 2 * swept.far.log_scales.sum() == pytest.approx(far, abs=1e-8)
-    np.testing.assert_allclose(swept.predictions[:length, 0], plain.mean[:-1], atol=1e-8)
-    np.testing.assert_allclose(swept.means[:, 0], plain.predicted.mean[-1], atol=1e-8)
-    np.testing.assert_allclose(swept.covariance, plain.predicted.covariance[-1], atol=1e-8)
 
 
 def test_a_large_state_that_mostly_stands_still_is_smoothed_and_drawn_in_little_memory():
