@@ -32,7 +32,7 @@ FEWEST_CYCLES, FEWEST_YEARS = 1.5, 1.1
 # Past this many columns, a model that is given holds its named holidays in slots.
 MOST_HOLIDAY_COLUMNS = 64
 _SHARED = Bank(
-    candidates=96, refine=False, pooling=40.0, generations=4, agreement=0.5, foresight=0.95
+    candidates=128, refine=False, pooling=40.0, generations=2, agreement=0.5, foresight=0.95
 )
 BANKS: dict[Pace, Bank] = {
     "monthly": dataclasses.replace(

@@ -4,22 +4,24 @@ Where series teach each other, all weigh the same candidates, and the table of t
 the pooled prior. Where the bank refines, each series then draws more of its own, as it needs.
 """
 
+import dataclasses
 import math
-import os
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp, ndtri
+from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.data.panel import Panel
 from jts.inference import coefficients, filtering, importance
+from jts.inference import population as populations
 from jts.inference.coefficients import Beliefs
 from jts.inference.filtering import Filtered, Worth
 from jts.inference.importance import Effort, effective_size, normalised
 from jts.inference.lowering import Problem
+from jts.inference.population import Population, Series, Weights
 from jts.inference.space import TRANSFORM, Space
 from jts.inference.tables import Table
 from jts.kernels import devices
@@ -27,32 +29,18 @@ from jts.kernels.batching import power_of_two, take
 from jts.kernels.lanes import WINDOW, Lanes, overall_scale
 from jts.kernels.precision import is_traced
 
-O = dict(PILOT=128, WIDE=32, RES=0.25)
-O.update(eval("dict(%s)" % os.environ.get("OB", "")))
-# The candidates that are filtered at once, and that a series keeps unless it is told otherwise.
-LANES = 32
-# In a larger table, this many series weigh the whole bank, and choose the part that all will.
-PILOT, THINNED = O["PILOT"], O["WIDE"]
-# The share of that part which follows the prior, for series unlike those.
-RESERVE = O["RES"]
-# Parents are among about this many of the best, and a child is so correlated with them.
-PARENTS, HEREDITY = 5.0, 0.9
+O = dict(PILOT=128, PS=2**16, TAIL=4)
+# A pilot sample breeds the candidates: up to this many series, or as many as have this many steps.
+PILOT, PILOT_STEPS = O["PILOT"], O["PS"]
+# It is filtered over this many times the bank's memory, and at least this many steps.
+MEMORIES, SHORTEST_TAIL = O["TAIL"], 1024
 # This many series learn the pooled prior, and the rest take it from them.
-LENDERS, POOLING_ROUNDS = 2048, 8
+LENDERS = 2048
 # A series is refined until its weights are worth this many candidates, for up to so many rounds.
 WANTED, ROUND, MOST_ROUNDS = 100, 64, 64
 # The draws of the parameters that a refined series keeps for its summaries.
 DRAWS = 256
-
-
-class Population(NamedTuple):
-    """The candidates that a table's series share, and what each pool has learned of them."""
-
-    scores: Float[Array, "candidates k"]
-    log_prior: Float[Array, " candidates"]  # the log of the prior mass that each stands for
-    votes: Float[Array, "pools candidates"]  # the sum of the series' weights
-    totals: Float[Array, "pools candidates"]  # the sum of their scores, each from its best
-    counts: Float[Array, " pools"]
+ALL_STEPS = 2**30
 
 
 class Particles(NamedTuple):
@@ -81,51 +69,28 @@ def fit(
     known: Population | None = None,
 ) -> Found:
     """A `known` population, of a larger table, supplies the candidates and the pooled prior."""
-    bank, space, rows = problem.bank, problem.space, np.arange(len(table))
-    kept, refines = bank.kept or LANES, bank.refine and set(space.priors) - {TRANSFORM}
-    if refines and math.isinf(bank.pooling):
-        return _refined(key, problem, table, measured, None)
-    population = known or devices.run(_first, key, problem=problem)
-    worth, large = None, len(table) > PILOT
-    if not known and math.isfinite(bank.pooling) and (bank.generations or large):
-        worth = _weighed(problem, table, measured, population, rows[:PILOT])
-        for generation in range(bank.generations):
-            weights, _ = _pooled(problem, population, worth, table.pools[:PILOT], known=False)
-            children = devices.run(
-                _bred,
-                jax.random.fold_in(key, generation),
-                population.scores,
-                weights.log_weights,
-            )
-            more = _weighed(
-                problem, table, measured, population._replace(scores=children), rows[:PILOT]
-            )
-            worth = Worth(
-                *(_joined(a, b, axis=-1) for a, b in zip(worth[:3], more[:3], strict=True)),
-                *worth[3:],
-            )
-            scores = _joined(population.scores, children)
-            population = devices.run(_unpooled, scores, np.full(len(scores), -np.log(len(scores))))
-        if large:
-            weights, _ = _pooled(problem, population, worth, table.pools[:PILOT], known=False)
-            population, worth = (
-                devices.run(_thinned, population, weights.log_weights, count=THINNED),
-                None,
-            )
-    if once := len(population.scores) == kept and not refines:
-        values = devices.run(_values, population.scores, problem=problem)
-        particles = table.map(_settle, problem, rows, measured, _repeated(values, len(rows)))
-    worth = (
-        particles.worth if once else worth or _weighed(problem, table, measured, population, rows)
+    bank, rows = problem.bank, np.arange(len(table))
+    pools, refines = (
+        math.isfinite(bank.pooling),
+        bank.refine and set(problem.space.priors) - {TRANSFORM},
     )
-    weights, population = _pooled(problem, population, worth, table.pools, bool(known))
+    if refines and not pools:
+        return _refined(key, problem, table, measured, None)
+    population, worth = known or devices.run(populations.first, key, problem=problem), None
+    if pools and not known:
+        population, worth = _searched(key, problem, table, measured, population)
+    if once := len(population.scores) == problem.kept and not (refines or worth):
+        particles = _settled(problem, table, measured, _repeated(population.values, len(rows)))
+        worth = particles.worth
+    worth = worth or _weighed(problem, table, measured, population.values, rows, ALL_STEPS)
+    weights, population = _pooled(problem, population, worth, table.pools, pools and not known)
     if refines:
         return _refined(key, problem, table, measured, population)
-    log_weights = weights.log_weights
     if not once:
-        values, log_weights = _in_parts(_kept, (log_weights,), population.scores, problem=problem)
-        particles = table.map(_settle, problem, rows, measured, values)
-    return Found(particles._replace(log_weights=log_weights), None, *weights[1:], population)
+        particles = _settled(problem, table, measured, population.values[weights.picks])
+    return Found(
+        particles._replace(log_weights=weights.log_weights), None, *weights[2:], population
+    )
 
 
 def continued(problem: Problem, _: Any, row: Panel, old: Particles) -> tuple[Particles, Array]:
@@ -157,53 +122,72 @@ def beliefs(space: Space, particles: Particles) -> Beliefs:
     (count, columns, _), pools = particles.effects[0].shape, space.columns
     if count <= coefficients.FEWEST_LENDERS or not any(column.pooled for column in pools):
         return Beliefs(np.zeros((count, columns)), np.zeros((count, columns)))  # type: ignore[arg-type]
-    inputs = _padded((*particles.effects, particles.log_weights, np.arange(count) < LENDERS))
+    inputs = _rounded(
+        (*particles.effects, particles.log_weights, np.arange(count) < LENDERS), count
+    )
     return take(devices.run(_beliefs, *inputs), slice(count))
 
 
-class _Weights(NamedTuple):
-    log_weights: Float[Array, "series candidates"]
-    log_evidence: Float[Array, " series"]
-    effective_size: Float[Array, " series"]
+def _searched(
+    key: PRNGKeyArray, problem: Problem, table: Table, measured: tuple, population: Population
+) -> tuple[Population, Worth | None]:
+    """With the pilot's children. If the pilot is not the whole table, only a part of them is left."""
+    bank, scores = problem.bank, population.scores
+    tail = int(min(max(MEMORIES * bank.memory, SHORTEST_TAIL), ALL_STEPS))
+    rows = np.arange(min(len(table), PILOT, max(PILOT_STEPS // min(table.steps, tail), 4)))
+    whole = len(rows) == len(table) and table.steps <= tail
+    if (whole and not bank.generations) or len(scores) < problem.kept:
+        return population, None
+    worth = _weighed(problem, table, measured, population.values, rows, tail)
+    size, pools = len(scores) + bank.generations * populations.BROOD, table.pools[rows]
+    for generation in range(bank.generations + 1):
+        # Every generation has one shape, and so one program.
+        more = size - len(scores)
+        lanes = Worth(*(_padded(part, more, -1, -np.inf) for part in worth[:3]), *worth[3:])
+        inputs = _padded(scores, more, 0), len(scores), _series(lanes, pools)
+        children, population, part = devices.run(
+            populations.advanced, key, *inputs, problem=problem, pools=_count(pools)
+        )
+        if generation < bank.generations:
+            later = _weighed(problem, table, measured, children.values, rows, tail)
+            joined = (_joined(*pair, axis=-1) for pair in zip(worth[:3], later[:3], strict=True))
+            scores, worth = _joined(scores, children.scores), Worth(*joined, *worth[3:])
+    return (population, worth) if whole else (part, None)
 
 
 def _weighed(
-    problem: Problem, table: Table, measured: tuple, population: Population, rows: np.ndarray
+    problem: Problem, table: Table, measured: tuple, values: Array, rows: np.ndarray, tail: int
 ) -> Worth:
-    """Every candidate's worth for each of `rows`, through the program that settles the kept ones."""
-    lanes, count = problem.bank.kept or LANES, len(population.scores)
-    turns = np.resize(np.arange(count), (-(-count // lanes), lanes))
-    values = devices.run(_values, population.scores, problem=problem)[turns]
-    own = values[np.tile(np.arange(len(turns)), len(rows))]
-    items = np.repeat(rows, len(turns))
-    worth = table.map(
-        _settle, problem, items, take(measured, items), own, keep=lambda found: found.worth
-    )
+    """Every candidate's worth over the `tail` of each of `rows`, by the program that keeps some."""
+    turns = np.resize(np.arange(len(values)), (-(-len(values) // problem.kept), problem.kept))
+    own, items = values[np.tile(turns, (len(rows), 1))], np.repeat(rows, len(turns))
+    each = take(measured, items), own, np.full(len(items), tail, np.int32)
+    worth = table.map(_settle, problem, items, *each, keep=lambda found: found.worth)
 
     def joined(leaf: Any) -> Any:
         blocks = leaf.reshape(len(rows), len(turns), *leaf.shape[1:])
-        return _joined(*(blocks[:, turn] for turn in range(len(turns))), axis=-1)[..., :count]
+        return _joined(*(blocks[:, turn] for turn in range(len(turns))), axis=-1)[
+            ..., : len(values)
+        ]
 
     return Worth(*map(joined, worth[:3]), *take(worth[3:], slice(None, None, len(turns))))
 
 
 def _pooled(
-    problem: Problem, population: Population, worth: Worth, pools: Any, known: bool
-) -> tuple[_Weights, Population]:
-    if known or math.isinf(problem.bank.pooling):
-        return _in_parts(_informed, (worth, pools), population, problem=problem), population
-    count, kinds = (
-        min(len(pools), LENDERS),
-        len(pools) if is_traced(pools) else int(pools.max()) + 1,
-    )
-    inputs = _padded((*take((worth, pools), slice(count)), np.ones(count, bool)))
-    first, population = devices.run(_learned, population, *inputs, problem=problem, count=kinds)
-    if len(pools) == count:
-        return take(first, slice(count)), population
-    rest = _in_parts(
-        _informed, take((worth, pools), slice(count, None)), population, problem=problem
-    )
-    return jax.tree.map(_joined, first, rest), population
+    problem: Problem, population: Population, worth: Worth, pools: Any, learn: bool
+) -> tuple[Weights, Population]:
+    parts = []
+    for at in range(0, len(pools), LENDERS):
+        own = take((worth, pools), slice(at, at + LENDERS))
+        inputs = population, _series(*own, min(len(pools), LENDERS))
+        if learn and not at:
+            found, population = devices.run(
+                populations.learned, *inputs, problem=problem, pools=_count(pools)
+            )
+        else:
+            found = devices.run(populations.informed, *inputs, problem=problem)
+        parts.append(take(found, slice(len(own[1]))))
+    return jax.tree.map(_joined, *parts), population
 
 
 def _refined(
@@ -213,15 +197,24 @@ def _refined(
     measured: tuple,
     population: Population | None,
 ) -> Found:
-    rows = np.arange(len(table))
-    values, log_weights, *found = table.map(
-        _refine, problem, rows, measured, common=(key, population)
-    )
-    particles = table.map(_settle, problem, rows, measured, values)
+    rows, common = np.arange(len(table)), (key, population)
+    values, log_weights, *found = table.map(_refine, problem, rows, measured, common=common)
+    particles = _settled(problem, table, measured, values)
     return Found(particles._replace(log_weights=log_weights), *found, population)
 
 
-def _settle(problem: Problem, _: Any, row: Panel, measured: tuple, values: Array) -> Particles:
+def _settled(problem: Problem, table: Table, measured: tuple, values: Array) -> Particles:
+    tails = np.full(len(table), ALL_STEPS, np.int32)
+    return table.map(_settle, problem, np.arange(len(table)), measured, values, tails)
+
+
+def _settle(
+    problem: Problem, _: Any, row: Panel, measured: tuple, values: Array, tail: Array
+) -> Particles:
+    skipped = jnp.arange(len(row.values)) < row.lengths - tail
+    # A series that has fallen silent is judged by all its values.
+    skipped &= jnp.sum(~skipped & ~jnp.isnan(row.values)) > tail // MEMORIES
+    row = dataclasses.replace(row, values=jnp.where(skipped, jnp.nan, row.values))
     return _particles(problem, *filtering.filtered(problem, values, row, measured)[:2])
 
 
@@ -247,9 +240,9 @@ def _refine(problem: Problem, common: tuple, row: Panel, measured: tuple) -> tup
             distances = jnp.sum((scores[:, None] - population.scores[None]) ** 2, axis=2)
             nearest = distances.argmin(axis=1)
             own = Population(
-                None, *(part[..., nearest] for part in population[1:4]), population.counts
+                scores, scores, *(part[..., nearest] for part in population[2:5]), population.counts
             )
-            score = _lent(problem, own, score, row.pools)
+            score = populations.lent(problem, own, score, row.pools)
         return jnp.stack([overall_scale(lanes.scale_prior, found.state), exact, score], axis=1)
 
     first = -(-bank.candidates // ROUND)
@@ -259,110 +252,10 @@ def _refine(problem: Problem, common: tuple, row: Panel, measured: tuple) -> tup
     weights = normalised(found.log_weights)
     drawn = importance.resampled(weights, DRAWS)
     draws = space.values(found.scores[drawn]), found.logs[drawn, 0]
-    picks, chances = importance.thinned(weights, bank.kept or LANES)
+    picks, chances = importance.thinned(weights, problem.kept)
     log_evidence = logsumexp(found.log_prior + found.logs[:, 1])
     values = space.values(found.scores[picks])
     return values, jnp.log(weights[picks] / chances), draws, log_evidence, effective_size(weights)
-
-
-def _first(key: PRNGKeyArray, problem: Problem) -> Population:
-    space, count = problem.space, problem.bank.candidates
-    if set(space.priors) - {TRANSFORM}:
-        scores = importance.candidates(key, count, len(space.priors))
-    else:
-        # Six even lots give each of two or three transforms exactly its share.
-        scores = ndtri((jnp.arange(6.0) + 0.5) / 6)[:, None][:, : len(space.priors)]
-    return _unpooled(scores, jnp.full(len(scores), -np.log(len(scores))))
-
-
-def _values(scores: Array, problem: Problem) -> Array:
-    return problem.space.values(scores)
-
-
-def _bred(key: PRNGKeyArray, scores: Array, log_weights: Array) -> Array:
-    """Each child mixes two of one series' best candidates, and takes a step that keeps the prior."""
-    keys = jax.random.split(key, 4)
-    own = log_weights[
-        jax.random.permutation(keys[3], len(log_weights))[np.arange(LANES) % len(log_weights)]
-    ]
-    ranks = jnp.sum(own[:, :, None] < own[:, None], axis=2)
-    first, second = scores[jax.random.categorical(keys[0], -ranks / PARENTS, shape=(2, LANES))]
-    mixed = jnp.where(jax.random.uniform(keys[1], first.shape) < 0.5, first, second)
-    return HEREDITY * mixed + math.sqrt(1 - HEREDITY**2) * jax.random.normal(keys[2], first.shape)
-
-
-def _thinned(population: Population, log_weights: Array, count: int) -> Population:
-    demand = (1 - RESERVE) * normalised(log_weights).mean(axis=0) + RESERVE * jnp.exp(
-        population.log_prior
-    )
-    picks, chances = importance.thinned(demand, count)
-    return _unpooled(population.scores[picks], population.log_prior[picks] - jnp.log(chances))
-
-
-def _unpooled(scores: Array, log_prior: Array) -> Population:
-    blank = jnp.zeros((1, len(scores)))
-    return Population(scores, log_prior, blank, blank, blank[:, 0])
-
-
-def _learned(
-    population: Population, worth: Worth, pools: Array, real: Array, problem: Problem, count: int
-) -> tuple[_Weights, Population]:
-    """Series draw their candidates from one unknown distribution, which has a Dirichlet prior.
-
-    Each is weighed against the others' votes and not its own, which would only confirm it
-    (collapsed variational Bayes, Asuncion et al. 2009).
-    """
-    scores = worth.score(problem.bank)
-    real &= jnp.isfinite(scores).any(axis=1)
-    members = (jnp.arange(count)[:, None] == pools[None]) * real[None] * 1.0
-    relative = _from_best(scores) * real[:, None]
-    population = population._replace(totals=members @ relative, counts=members.sum(axis=1))
-
-    def vote(_: int, weights: Array) -> Array:
-        others = population._replace(votes=members @ weights)
-        return normalised(
-            _lent(problem, others, scores, pools, weights) + population.log_prior[None]
-        )
-
-    weights = jax.lax.fori_loop(0, POOLING_ROUNDS, vote, jnp.zeros_like(scores, float))
-    population = population._replace(votes=members @ weights)
-    return _informed(population, worth, pools, problem, weights), population
-
-
-def _informed(
-    population: Population, worth: Worth, pools: Array, problem: Problem, own: Array | None = None
-) -> _Weights:
-    log_prior = population.log_prior[None]
-    log_weights = _lent(problem, population, worth.score(problem.bank), pools, own) + log_prior
-    log_evidence = logsumexp(worth.log_likelihood + log_prior, axis=1)
-    return _Weights(log_weights, log_evidence, effective_size(normalised(log_weights)))
-
-
-def _lent(
-    problem: Problem, population: Population, scores: Array, pools: Array, own: Any = None
-) -> Array:
-    """The scores with what their pools say. `own` are the votes that these series gave."""
-    bank, votes, counts = problem.bank, population.votes[pools], population.counts[pools][..., None]
-    share = bank.agreement * counts / (counts + 3)
-    scores = (1 - share) * scores + share * population.totals[pools] / jnp.maximum(counts, 1)
-    others = jnp.maximum(votes - (0 if own is None else own), 0)
-    return scores + jnp.log1p(
-        others / (bank.pooling * jnp.exp(jnp.broadcast_to(population.log_prior, others.shape)))
-    )
-
-
-def _from_best(scores: Array) -> Array:
-    """So that one series cannot veto a candidate, none is more than 30 behind."""
-    return jnp.maximum(jnp.nan_to_num(scores - scores.max(axis=1, keepdims=True), nan=0), -30)
-
-
-def _kept(scores: Array, log_weights: Array, problem: Problem) -> tuple[Array, Array]:
-    def one(weights: Array) -> tuple[Array, Array]:
-        picks, chances = importance.thinned(weights, problem.bank.kept or LANES)
-        return picks, jnp.log(weights[picks] / (chances + 1e-30))
-
-    picks, log_weights = jax.vmap(one)(normalised(log_weights))
-    return problem.space.values(scores)[picks], log_weights
 
 
 def _beliefs(means: Array, variances: Array, log_weights: Array, lends: Array) -> Beliefs:
@@ -373,26 +266,23 @@ def _beliefs(means: Array, variances: Array, log_weights: Array, lends: Array) -
     return coefficients.pooled(centres, spreads, lends & (weights.sum(axis=(1, 2)) > 0))
 
 
-def _in_parts(function: Any, each: tuple, common: Any, **static: Any) -> Any:
-    """`function(common, *each)`, for up to `LENDERS` series at a time."""
-    count = len(jax.tree.leaves(each)[0])
-    parts = [
-        devices.run(
-            function, common, *_padded(take(each, slice(at, at + LENDERS)), count), **static
-        )
-        for at in range(0, count, LENDERS)
-    ]
-    return take(jax.tree.map(_joined, *parts), slice(count))
+def _series(worth: Worth, pools: Any, size: int = 0) -> Series:
+    return _rounded(Series(worth, pools, np.ones(len(pools), bool)), size or len(pools))
 
 
-def _padded(tree: Any, most: int | None = None) -> Any:
-    """With zeros, to one of a few sizes, since each compiles."""
-    count = len(jax.tree.leaves(tree)[0])
-    size = max(power_of_two(max(count, min(most or 0, LENDERS))), PILOT)
-    return jax.tree.map(
-        lambda x: x.__array_namespace__().pad(x, [(0, size - count)] + [(0, 0)] * (x.ndim - 1)),
-        tree,
-    )
+def _count(pools: Any) -> int:
+    return len(pools) if is_traced(pools) else int(pools.max()) + 1
+
+
+def _rounded(tree: Any, size: int) -> Any:
+    """Padded to one of a few numbers of series, since each compiles."""
+    size = max(power_of_two(size), PILOT)
+    return jax.tree.map(lambda leaf: _padded(leaf, size - len(leaf), 0), tree)
+
+
+def _padded(array: Any, more: int, axis: int, value: Any = 0) -> Any:
+    widths = [(0, more * (other == axis % array.ndim)) for other in range(array.ndim)]
+    return array.__array_namespace__().pad(array, widths, constant_values=value)
 
 
 def _joined(*parts: Any, axis: int = 0) -> Any:

@@ -35,7 +35,7 @@ BORROWED_COUNT = 4
 GUESS_COUNT = O["GW"]
 # The ratio of variance to mean that `Counts` expects, and how many values that is worth.
 LUMPINESS, LUMPINESS_COUNT = O["LUMP"], O["LW"]
-CERTAIN = 1e15
+CERTAIN, LANES = 1e15, 32
 
 
 class Problem(NamedTuple):
@@ -60,6 +60,11 @@ class Problem(NamedTuple):
     def dtype(self) -> Any:
         """An approximate filter has no use for double precision, on values that it standardises."""
         return jnp.float32 if self.space.has_jumps else jnp.result_type(float)
+
+    @property
+    def kept(self) -> int:
+        """The candidates that a series keeps, which are also those that are filtered at once."""
+        return self.bank.kept or LANES
 
     @property
     def leads(self) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ class Bank:
         kept: Candidates that each series keeps for forecasting, resampled by weight. By default 32.
         leads: With foresight, the errors of forecasts up to each of these many steps ahead count.
         agreement: With pooling, the share of a series' score that is the mean of the table's.
-        generations: With pooling, the rounds in which the best candidates breed 32 more.
+        generations: With pooling, the rounds in which the best candidates breed 64 more.
     """
 
     candidates: int = 256
@@ -34,6 +34,10 @@ class Bank:
     leads: tuple[int, ...] = (3, 10, 31)
     agreement: float = 0.0
     generations: int = 0
+
+    @property
+    def identity(self) -> str:
+        return repr(self)
 
     def __post_init__(self) -> None:
         require_count("candidates", self.candidates, most=2**14, least=32)

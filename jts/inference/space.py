@@ -57,6 +57,27 @@ class Space:
         leaves, structure = jax.tree.flatten(model)
         return _space(_Same((structure, *(np.asarray(leaf).tobytes() for leaf in leaves)), model))
 
+    @functools.cached_property
+    def identity(self) -> str | None:
+        """What tells it from all others in any process, if only jts's own code defines its filter."""
+        leaves = jax.tree.leaves((self.model, self.counts))
+        own = all(type(block).__module__.startswith("jts.") for block in everything(self.model))
+        if not (self.filterable and own and all(isinstance(leaf, int | float) for leaf in leaves)):
+            return None
+        return repr(
+            (
+                self.model,
+                self.counts,
+                self.chance,
+                self.censored,
+                self.transforms,
+                self.knee,
+                self.stated,
+                leaves,
+                list(self.priors),
+            )
+        )
+
     @property
     def names(self) -> list[str]:
         return list(self.priors)

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import platformdirs
 
+from jts.kernels import programs
 from jts.reporting import log
 
 MAX_BYTES = 2**30
@@ -38,6 +39,7 @@ def cache_compilation() -> None:
         usable = False
     jax.config.update("jax_compilation_cache_dir", str(folder) if usable else None)
     if usable:
+        programs.keep_in(folder)
         _heal_on_warnings(folder)
         if not given:
             prune(folder, MAX_BYTES)

@@ -25,6 +25,7 @@ from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
 from jts.inference import bank, coefficients, design, filtering, measures, methods, sampling
 from jts.inference.density import Data
+from jts.inference.population import Population
 from jts.inference.posterior import Posterior
 from jts.inference.shared import beliefs, joint, sweeps, terms
 from jts.inference.space import Space
@@ -43,7 +44,7 @@ GIVEN = (
     *(type(make()) for make in methods.METHODS.values()),
 )
 FITTED = (
-    *(Posterior, lending.Lent, bank.Found, bank.Particles, bank.Population, coefficients.Beliefs),
+    *(Posterior, lending.Lent, bank.Found, bank.Particles, Population, coefficients.Beliefs),
     *(filtering.Filtered, filtering.Worth, measures.Measures, measures.Support, design.Design),
     *(design.Standard, transforms.Transform, lanes.State, lanes.Slots, lanes.Sums, record.Record),
     *(surprises.Pending, surprises.Spikes, system.Moments, sampling.Draws, Data, joint.Places),

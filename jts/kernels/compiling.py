@@ -1,8 +1,10 @@
 """`jit`, with XLA told how much effort to spend. On a CPU, compiling is most of a small job."""
 
+import contextlib
 import contextvars
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -15,6 +17,8 @@ R = TypeVar("R")
 # LLVM's levels. The first compiles in half the time, and its loops take about twice as long. Those
 # above the second take longer to compile, and gain nothing here.
 HASTY, USUAL = 0, 1
+# LLVM unrolls a sum of up to this many terms, and only then vectorises what is around it.
+UNROLLED = 12
 # XLA's older code generator takes half the time of its newer one. Later versions have only that.
 OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _OURS = contextvars.ContextVar("compiling our own program for a CPU", default=False)
@@ -45,6 +49,25 @@ def stored(tree: R) -> R:
 def blend(mask: Any, first: Any, second: Any) -> Any:
     """`where` of finite numbers. A choice that is the same along the last axis would not vectorise."""
     return first * mask + second * ~mask
+
+
+def summed(terms: Any, axis: int) -> Any:
+    """`sum` along an axis that is not the last, in parts. On a CPU a long one is twice as fast so."""
+    size = terms.shape[axis]
+    count = max(-(-size // UNROLLED), 1)
+    cuts = itertools.pairwise(size * part // count for part in range(count + 1))
+    parts = (jax.lax.slice_in_dim(terms, *ends, axis=axis).sum(axis=axis) for ends in cuts)
+    return functools.reduce(jax.lax.add, parts)
+
+
+@contextlib.contextmanager
+def ours() -> Iterator[None]:
+    """Within it, jts traces a program of its own for a CPU."""
+    token = _OURS.set(True)
+    try:
+        yield
+    finally:
+        _OURS.reset(token)
 
 
 def whole(loop: Callable[[], R]) -> R:
@@ -85,10 +108,9 @@ def _outermost(compiler: Callable, function: Callable, effort: int | None) -> Ca
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         applies = effort is not None and on_cpu() and not is_tracing()
-        token = _OURS.set(applies or _OURS.get())
-        try:
-            return (quick if applies else plain)(*args, **kwargs)
-        finally:
-            _OURS.reset(token)
+        if not applies:
+            return plain(*args, **kwargs)
+        with ours():
+            return quick(*args, **kwargs)
 
     return call

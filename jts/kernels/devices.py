@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jts.choices import Device, Precision
 from jts.errors import InputError, require_choice, require_unforked
-from jts.kernels import compiling
+from jts.kernels import compiling, programs
 from jts.kernels.batching import power_of_two
 
 # An accelerator takes batches as many times a CPU's as it has this many bytes, within a bound.
@@ -97,12 +97,9 @@ def run(function: Callable, *args: Any, **static: Any) -> Any:
     """A small job, compiled in haste, with its results on the host. Under a trace, a plain call."""
     if compiling.is_tracing():
         return function(*args, **static)
-    return jax.device_get(_compiled(function, tuple(static))(*jax.device_put(args), **static))
-
-
-@functools.cache
-def _compiled(function: Callable, static: tuple[str, ...]) -> Callable:
-    return compiling.jit(function, compiling.HASTY, static_argnames=static)
+    args = jax.device_put(args)
+    program = _program(function, (), compiling.HASTY, None, tuple(static.items()))
+    return jax.device_get(program(*args))
 
 
 def room() -> int:
@@ -131,25 +128,25 @@ def spread(*whole: int, effort: int | None = compiling.USUAL) -> Callable[[Calla
     """
 
     def decorate(function: Callable) -> Callable:
-        @functools.cache
-        def compiled(devices: tuple, count: int, level: int | None, **static: Any) -> Callable:
-            bound = functools.wraps(function)(functools.partial(function, **static))
-            if len(devices) == 1:
-                return compiling.jit(bound, level)
-            mesh = _mesh(devices)
-            parts = tuple(WHOLE if place in whole else SPLIT for place in range(count))
-            mapped = jax.shard_map(
-                bound, mesh=mesh, in_specs=parts, out_specs=SPLIT, check_vma=False
-            )
-            return compiling.jit(mapped, level)
-
         def call(*args: Any, **static: Any) -> Any:
-            level = compiling.HASTY if _BRIEF.get() else effort
-            return compiled(local(), len(args), level, **static)(*args)
+            level, devices = compiling.HASTY if _BRIEF.get() else effort, local()
+            parts = tuple(WHOLE if place in whole else SPLIT for place in range(len(args)))
+            return _program(function, devices, level, parts, tuple(static.items()))(*args)
 
         return call
 
     return decorate
+
+
+@functools.cache
+def _program(
+    function: Callable, devices: tuple, level: int | None, parts: Any, static: tuple
+) -> Callable:
+    bound: Callable = functools.wraps(function)(functools.partial(function, **dict(static)))
+    if len(devices) > 1:
+        mesh = _mesh(devices)
+        bound = jax.shard_map(bound, mesh=mesh, in_specs=parts, out_specs=SPLIT, check_vma=False)
+    return programs.kept(bound, level, (function, parts, static))
 
 
 def _mesh(devices: tuple) -> Mesh:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jts.kernels.compiling import stored
+from jts.kernels.compiling import stored, summed
 from jts.kernels.families import Family
 
 
@@ -79,7 +79,7 @@ class System(NamedTuple):
     family: Family
 
     def signal(self, states: Array, coefficients: Array, design: Array) -> Array:
-        return jnp.sum(states * self.loading, axis=-2) + jnp.sum(coefficients * design, axis=-2)
+        return summed(states * self.loading, axis=-2) + summed(coefficients * design, axis=-2)
 
 
 class Moments(NamedTuple):
@@ -109,10 +109,10 @@ def predicted(
     """The mean and the variance of the signal without its slots, and its gain."""
     loading = system.loading[:, None]
     gain = Gain(
-        jnp.sum(moments.state_covariance * loading, axis=0)
-        + jnp.sum(moments.cross_covariance * design, axis=1),
-        jnp.sum(moments.cross_covariance * loading, axis=0)
-        + jnp.sum(moments.coefficient_covariance * design[:, None], axis=0),
+        summed(moments.state_covariance * loading, axis=0)
+        + summed(moments.cross_covariance * design, axis=1),
+        summed(moments.cross_covariance * loading, axis=0)
+        + summed(moments.coefficient_covariance * design[:, None], axis=0),
     )
     mean = system.signal(moments.states, moments.coefficients, design)
     return mean, jnp.maximum(system.signal(*gain, design), 0), gain
