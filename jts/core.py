@@ -125,7 +125,7 @@ def forecast(
 
 @_pure
 def fitted(model: Block, posterior: Posterior) -> Past:
-    """Each value's prediction from the earlier ones, its standardised error, and whether it was a spike."""
+    """Each value's one-step prediction, standardised error, and probability of being a spike."""
     return posteriors.past(_space(model), posterior, _table(_history(posterior)))
 
 

@@ -46,13 +46,19 @@ def level(label, truth, where, share=0.15, floor=0.0, column="mean"):
     part = truth[np.asarray(where)]
     assert len(part), label
     right = part.mean()
-    measure = lambda out: out.set_index("time")[column].reindex(part.index).mean(skipna=False)
+
+    def measure(out):
+        return out.set_index("time")[column].reindex(part.index).mean(skipna=False)
+
     return label, measure, right, max(share * abs(right), floor)
 
 
 def error(truth, limit):
     """The mean absolute error against the signal, in percent of its mean."""
-    miss = lambda out: (out.set_index("time")["mean"].reindex(truth.index) - truth).abs()
+
+    def miss(out):
+        return (out.set_index("time")["mean"].reindex(truth.index) - truth).abs()
+
     return (
         "error, % of the mean",
         lambda out: 100 * miss(out).mean(skipna=False) / truth.mean(),
@@ -66,7 +72,7 @@ def error(truth, limit):
 
 @case
 def smooth_turn(rng):
-    """A yearly head count that grew by 3% for 50 years, then turned smoothly to a fall of 2% a year."""
+    """A head count that grew by 3% for 50 years, then turned smoothly to a fall of 2% a year."""
     growth = np.r_[np.full(50, 0.03), 0.02, 0.01, 0, -0.01, np.full(4, -0.02)]
     growth += 0.003 * np.sin(np.arange(58) / 4 + rng.uniform(0, 6))
     y = (1e6 * np.exp(np.cumsum(growth))).round()
@@ -100,10 +106,13 @@ def peak_seen_twice(rng):
 def one_off_is_not_a_season(rng):
     """Twenty months of days, flat but for one bad month a year before the forecast."""
     t = pd.date_range("2022-01-01", "2023-10-15")
-    data, truth = split(
+    data, _truth = split(
         rng, t, 100 + 60 * np.exp(-(((t - pd.Timestamp("2022-10-01")).days / 12) ** 2)), 28, 0.01
     )
-    covered = lambda out: (out["q0.1"] <= 101).mean()
+
+    def covered(out):
+        return (out["q0.1"] <= 101).mean()
+
     return Case(data, 28, [("share of days whose q0.1 allows no repeat", covered, 1, 0.1)])
 
 
@@ -248,7 +257,10 @@ def opening_hours_only(rng):
     data, truth = split(
         rng, t, (60 + 40 * np.sin((t.hour - 9) / 7 * np.pi)) * WEEK[t.day_of_week], 40
     )
-    week = lambda o: o["mean"][o.time <= truth.index[-1]].sum()
+
+    def week(o):
+        return o["mean"][o.time <= truth.index[-1]].sum()
+
     return Case(
         data, 168, [("next week's total", week, truth.sum(), 0.1 * truth.sum()), error(truth, 5)]
     )
@@ -260,7 +272,10 @@ def no_sunday_rows(rng):
     t = pd.date_range("2023-01-02", "2024-01-27")
     t = t[t.day_of_week < 6]
     data, truth = split(rng, t, 1000 * WEEK[t.day_of_week], 12)
-    sold = lambda o: o["mean"][o.time.dt.day_of_week == 6].sum() / 2
+
+    def sold(o):
+        return o["mean"][o.time.dt.day_of_week == 6].sum() / 2
+
     return Case(data, 14, [("sales per Sunday (no row, or 0)", sold, 0, 50), error(truth, 4)])
 
 
@@ -303,7 +318,7 @@ def yearly_peak_day(rng):
 
 @case
 def holiday_in_week_ending(rng):
-    """Weeks dated by their last day, a Saturday. The week with Good Friday is 60% up, and that day is given."""
+    """Weeks dated by their Saturday. The week with Good Friday is 60% up, and that day is given."""
     t = pd.date_range("2017-01-07", "2024-06-29", freq="W-SAT")
     days = pd.to_datetime([easter(y) for y in range(2017, 2026)]) - 2 * DAY
     hit = t.isin(days + DAY)
@@ -358,7 +373,7 @@ def heating_and_cooling(rng):
 
 @case
 def estimated_lunar_holiday(rng):
-    """Sales are 80% up on Eid al-Fitr, whose future dates the holidays package marks as estimated."""
+    """Sales are 80% up on Eid al-Fitr, whose future dates the holidays package calls estimated."""
     t = pd.date_range("2022-01-01", "2027-03-31")
     days = [
         day
@@ -374,10 +389,13 @@ def estimated_lunar_holiday(rng):
 
 @case
 def weekly_total_of_hours(rng):
-    """Poisson arrivals at a steady 15 an hour. A week's total has an sd of 50, in the third week too."""
+    """Poisson arrivals at a steady 15 an hour. A week's total has an sd of 50, in week three too."""
     t = pd.date_range("2023-01-02", periods=168 * 30, freq="h")
     data = pd.DataFrame({"time": t, "y": rng.poisson(15 + 9 * np.sin(t.hour / 12 * np.pi))})
-    width = lambda o: (o["q0.9"] - o["q0.1"]).iloc[2]
+
+    def width(o):
+        return (o["q0.9"] - o["q0.1"]).iloc[2]
+
     return Case(data, 504, [("width of the third week's 80% interval", width, 128, 128)], per=168)
 
 
@@ -393,7 +411,10 @@ def steady_year_ahead(rng):
         .to_numpy()
     )
     y = np.exp(4.6 + 1.2 * wander + 0.1 * rng.normal(size=1095)).round(1)
-    width = lambda o: (o["q0.9"] - o["q0.1"])[-28:].mean() / np.ptp(np.quantile(y, [0.1, 0.9]))
+
+    def width(o):
+        return (o["q0.9"] - o["q0.1"])[-28:].mean() / np.ptp(np.quantile(y, [0.1, 0.9]))
+
     return Case(
         pd.DataFrame({"time": t, "y": y}), 365, [("80% width over the history's", width, 1.1, 0.45)]
     )

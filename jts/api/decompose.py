@@ -28,7 +28,8 @@ USUAL_DRAWN, MOST_DRAWN = 2**23, 2**25
 class Decomposition:
     """The named components of each series, which add up to its values.
 
-    Each is in the data's units: what its term adds to the terms before it. A regressor's is measured from
+    Each is what its term adds to the terms before it, in the data's units. A regressor's is
+    measured from
     its baseline: zero for a flag, and otherwise its mean. `noise` is the rest. A
     parameter that moves, such as a volatility, follows under its own name, outside the sum.
     """

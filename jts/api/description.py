@@ -29,7 +29,7 @@ UNSAID = Sum | Noise | Zero | Shifts | Spikes | Volatility | Profile | Bend
 
 
 def of(features: Features, posterior: Posterior, drawn: list[dict] | None) -> dict[str, Any]:
-    """The transform, components and note of each series. `drawn` are parameters of other methods."""
+    """The transform, components and note of each series. `drawn` are samplers' parameters."""
     space, count = features.space, len(features.rows)
     names = np.array([*(TRANSFORMS[name] for name in space.transforms), "counts"])
     if posterior.found:

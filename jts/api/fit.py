@@ -114,7 +114,7 @@ class Fit:
         return parameters.to_arviz(self.series.labels, drawn, self._report, divergent)
 
     def drawn(self, names: Sequence[str | Key] = ()) -> Drawn:
-        """The position of each series that has a model, or of those named, and its parameters' draws."""
+        """The position and parameter draws of each series that has a model, or of those named."""
         rows, wanted = self._chosen(names, INFERRED)
         with eagerly():
             found = dict(pair for part in self._alone(wanted) for pair in part.parameters(wanted))

@@ -27,7 +27,7 @@ from jts.kernels import devices
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly
 
-# A series is weighed anew once its kept candidates are worth less than this share of what they were.
+# A series is weighed anew once its effective sample size falls below this share of the first.
 WORN = 0.3
 # If more than this share of a table that pools must be, all of it is.
 MOST_STALE = 0.5
@@ -102,7 +102,7 @@ def outcome(
 def features_of(
     setup: Setup, series: TimeSeries, wanted: np.ndarray, pools: np.ndarray, lookup: Lookup
 ) -> Features:
-    """In the order of their keys' hashes, with the pools taking turns so that all are among the first."""
+    """In the order of their keys' hashes, with the pools in turn so that each is in the pilot."""
     names = hashes(series.labels)
     rows = np.flatnonzero(wanted)[np.argsort(names[wanted])]
     rows = rows[
@@ -144,7 +144,7 @@ def _fresh(setup: Setup, features: Features) -> Part:
 
 
 def _updated(setup: Setup, features: Features, old: Part) -> Part | None:
-    """Filter the new steps, and weigh anew the series for which that will not do. None if too many."""
+    """Filter the new steps, and weigh anew the series that need it. None if too many do."""
     sources = pd.Index(old.features.hashes).get_indexer(features.hashes)
     space, starts = features.space, old.features.lengths[sources]
     features = dataclasses.replace(features, lent=take(old.features.lent, sources))

@@ -40,7 +40,7 @@ def agreed(series: TimeSeries, options: Options, nesting: Any) -> Options:
     names, calendars = zip(*gathered(hashes(series.labels), own), strict=True)
     if len(set(map(str, calendars))) > 1 or not series.labels.columns:
         raise InputError(
-            "The hosts' tables need key columns, and the same ones, the same step and the same holidays."
+            "The hosts' tables need the same key columns (at least one), step and holidays."
         )
     if pd.Index(np.concatenate(names)).has_duplicates:
         raise InputError("Some series are on more than one host. Give each to one alone.")

@@ -150,7 +150,7 @@ class Lookup:
     def at(
         self, rows: np.ndarray, ticks: Int[np.ndarray, "n steps"], hold: bool = False
     ) -> dict[str, Float[np.ndarray, "n steps"]]:
-        """The regressors of those series. With `hold`, the last value takes a missing one's place."""
+        """The regressors of those series. With `hold`, the last value fills each gap."""
 
         def read(values: np.ndarray, known: np.ndarray, sources: np.ndarray) -> np.ndarray:
             places = np.maximum(known.searchsorted(ticks, "right") - 1, 0)

@@ -1,4 +1,4 @@
-"""What a table teaches each of its series before it is fitted: seasons, days off and a size of step."""
+"""What a table lends each series before it is fitted: seasons, days off and a size of step."""
 
 import itertools
 from typing import NamedTuple

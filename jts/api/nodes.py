@@ -84,7 +84,7 @@ def on_one_grid(series: TimeSeries) -> TimeSeries:
 def _with_gaps_filled(
     setup: Setup, options: Options, leaves: aggregation.Leaves, labels: Labels
 ) -> np.ndarray:
-    """The leaves' terms, with a rough fit's predictions in their gaps. Only their parents see those."""
+    """The leaves' terms, with a rough fit's predictions in their gaps, for their parents alone."""
     terms = leaves.terms
     if len(gappy := np.flatnonzero(np.isnan(terms).any(axis=1))):
         if isinstance(setup.method, Bank):

@@ -10,9 +10,9 @@ from jaxtyping import PRNGKeyArray
 from jts.api.inputs import Inputs
 from jts.api.status import LARGEST
 from jts.blocks.automatic import automatic
-from jts.blocks.paces import Pace, pace
 from jts.blocks.base import Block, everything
 from jts.blocks.observations import Observation
+from jts.blocks.paces import Pace, pace
 from jts.blocks.regression import Columns, Effect, Regression
 from jts.blocks.robust import Slots
 from jts.blocks.transformed import Censored, Either, Transformed
@@ -93,7 +93,7 @@ class Options:
 
 
 def automatic_bank(kind: Pace, periods: Sequence[float] = ()) -> Bank:
-    """Real series are not drawn from the automatic model, so it weighs their evidence with caution."""
+    """Real series are not drawn from the automatic model, so their evidence is tempered."""
     bank = BANKS[kind]
     if kind == "hourly" and periods and min(periods) > 24:
         factor = (min(periods) / 24) ** 0.5
@@ -127,7 +127,7 @@ def report_seasons(periods: tuple[float, ...]) -> None:
 
 
 def with_inputs(model: Block, inputs: Inputs, rivals: Sequence[Block] = ()) -> Block:
-    """With a term for each regressor, and for the holidays, that neither it nor its `rivals` name."""
+    """With terms for the regressors and holidays that neither it nor its `rivals` name."""
     blocks = [block for each in (model, *rivals) for block in everything(each)]
     used = {
         column.name for block in blocks if isinstance(block, Columns) for column in block.columns

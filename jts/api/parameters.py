@@ -59,7 +59,7 @@ def to_arviz(
 ) -> Any:
     """With several series, each variable has a last axis `series`.
 
-    Weighted methods give only as many draws as their weights are worth, so that none is counted twice.
+    Weighted methods give only as many draws as their effective sample size.
     """
     rows, found = zip(*everyone, strict=True)
     if not found[0]:

@@ -142,7 +142,7 @@ class Part:
     def effects(
         self,
     ) -> tuple[list[str], Iterator[tuple[np.ndarray, Float[np.ndarray, "n names draws"]]]]:
-        """Of the regressors and holidays, as shares of the usual values; with batches of members."""
+        """Of the regressors and holidays, as shares of the usual values, in batches."""
         space, (_, named) = self.features.space, self.features.lookup.inputs.holiday_columns
         slotted = self.posterior.found and any(
             p.by == "holiday" and not p.times for p in space.places
@@ -209,7 +209,7 @@ def leading(parts: tuple[Part, ...], frames: list[pd.DataFrame]) -> pd.DataFrame
 
 
 def sample(parts: tuple[Part, ...], request: Request, wanted: np.ndarray) -> Iterator[Batch]:
-    """Each series takes its paths from its parts in their shares, and each path from one throughout."""
+    """Each series takes whole paths from its parts, in their shares."""
     shares = np.zeros((len(wanted), len(parts)))
     for number, part in enumerate(parts):
         shares[part.rows, number] = part.shares

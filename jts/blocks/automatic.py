@@ -44,7 +44,7 @@ def own_season(period: float) -> str:
 def automatic(
     seasons: Sequence[float] = (), transforms: bool = True, known: Known | None = None
 ) -> Block:
-    """A level that moves and shifts, with trends, autocorrelation, `seasons` and heavy-tailed noise.
+    """A level that moves and shifts, with trends, autocorrelation, `seasons` and heavy tails.
 
     With `transforms`, series that are never negative stay so. They weigh their square root and log
     too, and small counts a model of counts. `jts.fit` says what is `known` of its table.
@@ -136,7 +136,7 @@ class _Writer:
                 yield Profile(own_season(period), Uniform(*p.own), LogUniform(*p.own_spread))
 
     def _shortest_season(self, period: float) -> Iterator[Block]:
-        """All its harmonics if they are few. Otherwise a few, and slots for the rest of its shape."""
+        """All its harmonics if they are few. Otherwise a few, and slots for the rest."""
         p, dense = self.priors, period <= DENSE
         harmonics = int(period // 2) if dense else p.harmonics
         waves = Seasonal(

@@ -103,7 +103,7 @@ class NegativeBinomial(Observation):
 
 
 class Counts(NegativeBinomial):
-    """Like `NegativeBinomial`, with a variance of φ·μ + dispersion·μ², for sales that come in lumps.
+    """Like `NegativeBinomial`, with a variance of φ·μ + dispersion·μ², for lumpy sales.
 
     Each series learns its φ. Doubt about the future leaves the mean where it is. A few stray
     negative values count as zeros do. Only the bank fits it.

@@ -82,7 +82,7 @@ class Regression(Columns):
     """The named regressors, each times a coefficient.
 
     A `prior` in numbers is for one unit of a regressor, and a `Relative` one for one of its sds.
-    With `units="data"`, numbers are in the data's units at the series' mean, whatever the transform.
+    With `units="data"`, numbers are in the data's units at the series' mean, under any transform.
     `drift` is the sd of a coefficient's steps. `sign` keeps it above or below zero. With `pooled`,
     the bank draws each series' coefficients toward the table's, as shares of their levels.
 
@@ -194,7 +194,7 @@ class Bend(_Shape):
 
 
 class Delay(_Shape):
-    """Lets the effect of each named regressor build up over about so many `steps`: a distributed lag.
+    """Lets each named regressor's effect build up over about so many `steps`: a distributed lag.
 
     Each column is a fading mean less the regressor, and vanishes when a value lasts. So a
     `Regression` beside it has the lasting effect.

@@ -1,4 +1,4 @@
-"""The candidate bank: importance sampling over a model's parameters, with a lane for each candidate.
+"""The candidate bank: importance sampling over a model's parameters, with a lane for each one.
 
 Where series teach each other, all weigh the same candidates, and the table of their scores gives
 the pooled prior. Where the bank refines, each series then draws more of its own, as it needs.
@@ -29,11 +29,10 @@ from jts.kernels.batching import power_of_two, take
 from jts.kernels.lanes import WINDOW, Lanes, overall_scale
 from jts.kernels.precision import is_traced
 
-O = dict(PILOT=128, PS=2**16, TAIL=4)
 # A pilot sample breeds the candidates: up to this many series, or as many as have this many steps.
-PILOT, PILOT_STEPS = O["PILOT"], O["PS"]
+PILOT, PILOT_STEPS = 128, 2**16
 # It is filtered over this many times the bank's memory, and at least this many steps.
-MEMORIES, SHORTEST_TAIL = O["TAIL"], 1024
+MEMORIES, SHORTEST_TAIL = 4, 1024
 # This many series learn the pooled prior, and the rest take it from them.
 LENDERS = 2048
 # A series is refined until its weights are worth this many candidates, for up to so many rounds.
@@ -94,7 +93,7 @@ def fit(
 
 
 def continued(problem: Problem, _: Any, row: Panel, old: Particles) -> tuple[Particles, Array]:
-    """With the steps of `row` taken in. And the log probability of its values, given the earlier."""
+    """With the steps of `row` taken in. And the log predictive probability of its values."""
     state = old.filtered.state
     state = state._replace(errors=jnp.broadcast_to(state.errors, (WINDOW, len(old.log_weights))))
     new = _particles(
@@ -131,7 +130,7 @@ def beliefs(space: Space, particles: Particles) -> Beliefs:
 def _searched(
     key: PRNGKeyArray, problem: Problem, table: Table, measured: tuple, population: Population
 ) -> tuple[Population, Worth | None]:
-    """With the pilot's children. If the pilot is not the whole table, only a part of them is left."""
+    """With the pilot's children. A table larger than its pilot gets only a sample of them."""
     bank, scores = problem.bank, population.scores
     tail = int(min(max(MEMORIES * bank.memory, SHORTEST_TAIL), ALL_STEPS))
     rows = np.arange(min(len(table), PILOT, max(PILOT_STEPS // min(table.steps, tail), 4)))

@@ -5,17 +5,14 @@ product of effects: the table's and each key group's, from the other series in t
 shrunk by how much of it is noise, which shows in the difference between odd and even cycles.
 """
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-O = dict(COARSE=52, CROSS=1)
-O.update(eval("dict(%s)" % os.environ.get("OG", "")))
 # A season that is no whole number of steps, such as a year of days, has this many places.
-COARSE = O["COARSE"]
+COARSE = 52
 LEAST_EFFECT = 0.02
 # A value counts for at most this many times its moving mean, or times the places of its season.
 LARGEST_RATIO = 12
@@ -100,8 +97,6 @@ def factors(
             between * (pull[members] - weights * excess) / (1 + between * (mass[members] - weights))
         )
         found *= np.maximum(1 + effect, LEAST_EFFECT)
-    if not O["CROSS"]:
-        found[:, :2] = found[:, 2:]
     return found / found.mean(axis=2, keepdims=True)
 
 

@@ -26,7 +26,7 @@ SPREADS = np.geomspace(0.01, 10, 25)
 
 
 class Beliefs(NamedTuple):
-    """Of each column's effect for one unit of its regressor, as a share of the series' usual value."""
+    """Of each column's effect for one unit of its regressor, as a share of the usual value."""
 
     centres: Float[Array, "*n columns"]
     precisions: Float[Array, "*n columns"]
@@ -172,7 +172,7 @@ def pooled(
 
 
 def _above(bound: Array, share: Array) -> Array:
-    """A standard normal beyond `bound`, at this share of its tail. Far out, the tail is exponential."""
+    """A standard normal beyond `bound`, at this share of its tail. Far out, it is exponential."""
     near = -ndtri(ndtr(-jnp.minimum(bound, 5)) * share)
     return jnp.where(
         bound < 5, jnp.maximum(near, bound), bound - jnp.log(share) / jnp.maximum(bound, 5)

@@ -47,7 +47,7 @@ class Layout(NamedTuple):
 
     @staticmethod
     def of(space: Space, labels: tuple[str, ...]) -> "Layout":
-        """`labels` name the columns. The parts of the automatic model that have one name are one."""
+        """`labels` name the columns. Terms of the automatic model with one name are added up."""
         names: list[str] = []
 
         def place(name: str, joins: bool) -> int:
@@ -202,7 +202,7 @@ def _stand_ins(
     """A Gaussian observation for each step, its variance, and that of a jump after the step."""
     if space.gaussian:
         return jnp.where(seen[:, None], z, jnp.nan), lanes.system.family.noise[None] + 0 * z, 0 * z  # type: ignore[attr-defined]
-    # A count of zero tells the filter nothing of the variance, so counts go by their expected information.
+    # A count of zero leaves the variance as it was, so counts go by their expected information.
     counted = lanes.system.family.overall_scale(0 * scale) == 1
     information = jnp.maximum(jnp.where(counted[None], past.spike, past.local.information), 1e-12)
     # A shift is confirmed by its second value. Both were no outliers after all.

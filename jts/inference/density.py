@@ -235,7 +235,7 @@ class Density:
     def realise(
         self, key: PRNGKeyArray, z: Array, sigma: Array, data: Data, later: Any = None
     ) -> Realised:
-        """`data` may run on past the steps that `z` covers. The shocks there are those of `later`."""
+        """`data` may run on past the steps that `z` covers. `later` has the shocks there."""
         states, noise = jax.random.split(key)
         scores, steps = self.split(z), len(data.y)
         shocks = jnp.pad(scores.shocks, [(0, 0), (0, steps - scores.shocks.shape[1])])

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jts.data.panel import Panel
@@ -48,7 +47,7 @@ class Worth(NamedTuple):
         """What the weights follow, under the bank's settings."""
         count, score = self.count[..., None], self.recent
         if self.weights.shape[-1]:
-            # Under Laplace errors, the log likelihood is −n times the log of the mean absolute error.
+            # Under Laplace errors, the log likelihood is −n·log(mean absolute error).
             shares = self.weights / (self.weights.sum(axis=-1, keepdims=True) + 1e-30)
             far = -count * jnp.sum(shares[..., None] * self.losses, axis=-2)
             share = bank.foresight * count / (count + HALF_FORESIGHT)

@@ -162,7 +162,7 @@ def _begun(
 def _advanced(
     key: PRNGKeyArray, now: _Progress, logs: Array, wanted: Any, floor: Any, first: int
 ) -> tuple:
-    """With one round's `logs` taken in; the next round's candidates; and whether they are needed."""
+    """With one round's `logs` taken in; the next round's candidates; and if they are needed."""
     size, (most, dimensions) = now.size, now.means.shape
     now = now._replace(done=now.done + 1, logs=_put(now.logs, logs.astype(float), now.done * size))
     log_weights = now.weighted().log_weights

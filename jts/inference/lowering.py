@@ -1,7 +1,6 @@
 """From a model's parameters and one series, to what the filter reads."""
 
 import dataclasses
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -27,14 +26,18 @@ from jts.kernels.record import Ladder, Record
 from jts.kernels.surprises import Pending, Spikes
 from jts.kernels.system import Jumps, Moments, System, Table, Transition, diagonal_matrix
 
-O = dict(LUMP=1.5, LW=2.0, GW=3.0, SET=1.5, RES=1.5, FV=4.0)
-O.update(eval("dict(%s)" % os.environ.get("OW", "")))
 # A short series takes the step that it expects as firmly as this many errors would tell it.
 BORROWED_COUNT = 4
 # A filter that judges surprises starts from a guess of the scale, worth this many errors.
-GUESS_COUNT = O["GW"]
+GUESS_COUNT = 3.0
 # The ratio of variance to mean that `Counts` expects, and how many values that is worth.
-LUMPINESS, LUMPINESS_COUNT = O["LUMP"], O["LW"]
+LUMPINESS, LUMPINESS_COUNT = 1.5, 2.0
+# The record counts an origin by half once the series has had this many cycles, or steps.
+SETTLING_CYCLES, SETTLING_STEPS = 1.5, 4.0
+# In whole numbers, errors of less than this count by their square.
+RESOLUTION = 1.5
+# The prior variance of the first level, over that of the first values.
+FIRST_LEVEL = 4.0
 CERTAIN, LANES = 1e15, 32
 
 
@@ -81,7 +84,7 @@ class Prior(NamedTuple):
 def kinds_of(
     space: Space, values: Float[Any, "*n lanes k"], measures: Measures
 ) -> Int[Any, "*n lanes"]:
-    """The transform that each lane's lots choose, among those that the series allows. In NumPy or JAX."""
+    """The transform that each lane draws, among those that the series allows. In NumPy or JAX."""
     xp, count = values.__array_namespace__(), len(space.transforms)
     lots = dict(zip(space.names, xp.moveaxis(values, -1, 0), strict=True))
     ranks = xp.cumsum(measures.allowed[..., :count], axis=-1)
@@ -160,8 +163,8 @@ def lowered(
     ladder = None
     if problem.leads:
         periods = [1 / frequency for frequency, _ in space.shape.waves[:1]]
-        settling = max(O["SET"] * min(periods, default=0), 4.0)
-        resolution = O["RES"] * measures.support.whole / measures.size
+        settling = max(SETTLING_CYCLES * min(periods, default=0), SETTLING_STEPS)
+        resolution = RESOLUTION * measures.support.whole / measures.size
         floor = jnp.where(
             measures.support.one_sided & space.censored, measures.changes(0.0), -jnp.inf
         )
@@ -299,7 +302,7 @@ def _first_moments(
     states, covariance, level = signal.mean, signal.covariance, space.shape.level
     if level is not None and not (space.gaussian or (space.observed and not space.bank_only)):
         # A flat prior would take the first value at its word.
-        spread = O["FV"] * (measures.first_spread[kinds] ** 2 + 1) / scale
+        spread = FIRST_LEVEL * (measures.first_spread[kinds] ** 2 + 1) / scale
         states = states.at[level].set(measures.first[kinds])
         covariance = covariance.at[level, level].set(jnp.where(counted, 0.5, spread))
     shares = np.array([column.kind == "profile" for column in space.columns], bool)[:, None]

@@ -4,7 +4,6 @@ Sizes come from the first values, up to a rung of a geometric ladder. So they st
 a series grows toward the next rung, and until then an update gives what a new fit would.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +15,9 @@ from jts.inference.space import Space
 from jts.kernels.batching import take
 from jts.kernels.transforms import Transform
 
-O = dict(ZS=0.25, PS=0.0, MC=60.0)
-O.update(eval("dict(%s)" % os.environ.get("OM", "")))
 RUNGS = np.unique(np.append(np.arange(16), 16 * 1.25 ** np.arange(80)).astype(np.int32))
 # With zeros, the square root and the log are taken of y plus this share of its usual size.
-ZERO_SHIFT = O["ZS"]
+ZERO_SHIFT = 0.25
 # A series of up to this many values cannot tell its own scale.
 SHORT = 6
 # With nobody to borrow from, it expects steps of this share of its level.
@@ -30,7 +27,7 @@ LENT_STEPS = 3
 # Negative values are strays if no two are neighbours, and they are at most this share.
 STRAY_SHARE = 0.025
 # Counts that are usually larger than this, zeros aside, are as good as continuous.
-LARGEST_COUNT = O["MC"]
+LARGEST_COUNT = 60.0
 # Where the first level has a proper prior, it lies among this many first values.
 FIRST_VALUES = 7
 # In measuring, a robust model takes no value for more than this many times the typical one.
@@ -79,7 +76,7 @@ class Measures(NamedTuple):
         return self._replace(transform=transform, units=self.units**0, **sizes)
 
     def restored(self, kinds: Any, z: Any) -> Any:
-        """In the data's units. `kinds` are the transforms: one, or one for each along the last axis."""
+        """In the data's units. `kinds` is one transform, or one for each along the last axis."""
         shape = (1,) * (z.ndim - np.ndim(kinds)) + np.shape(kinds)
         transform = Transform(*(field[kinds].reshape(shape) for field in self.transform))
         return self.origin + self.size * transform.changes(z.astype(float))
@@ -131,11 +128,7 @@ def measure(space: Space, panel: Panel) -> Measures:
     tame = xp.clip(y, -WILD * typical[:, None], WILD * typical[:, None]) if robust else y
     origin, usual = mean_of(tame, used), mean_of(abs(tame), used)
     usual = xp.where(usual > 0, usual, 1)
-    shift = (
-        1.0
-        if "log1p" in space.transforms
-        else xp.where(own.positive, O["PS"] * robust, ZERO_SHIFT) * usual
-    )
+    shift = 1.0 if "log1p" in space.transforms else ZERO_SHIFT * ~own.positive * usual
     size = xp.where(own.one_sided, origin + shift, usual)
 
     transform, is_count = _transforms(space, origin[:, None], size[:, None])

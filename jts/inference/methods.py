@@ -45,7 +45,7 @@ def chosen(method: Any, space: Space) -> Method:
 
 
 def default(space: Space) -> str:
-    """The bank's filter serves by default where it is exact, or where the blocks are made for it."""
+    """The bank is the default where it is exact, or where the blocks are made for it."""
     made_for = space.bank_only or space.has_jumps or bool(space.places)
     if space.filterable and (
         made_for or (space.exact and (not space.rugged or len(space.transforms) > 1))

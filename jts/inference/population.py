@@ -15,13 +15,12 @@ from jts.inference.importance import effective_size, normalised
 from jts.inference.lowering import Problem
 from jts.inference.space import TRANSFORM
 
-O = dict(BROOD=64, WIDE=32, RES=0.25, PAR=5.0, HER=0.9)
 # The candidates of a generation; and those that a large table is left with, unless it keeps more.
-BROOD, THINNED = O["BROOD"], O["WIDE"]
+BROOD, THINNED = 64, 32
 # The share of those that follows the prior, for series unlike the pilot's.
-RESERVE = O["RES"]
+RESERVE = 0.25
 # Parents are among about this many of the best, and a child is so correlated with them.
-PARENTS, HEREDITY = O["PAR"], O["HER"]
+PARENTS, HEREDITY = 5.0, 0.9
 VOTING_ROUNDS = 8
 # So that one series cannot veto a candidate, none counts as further behind the best than this.
 FURTHEST_BEHIND = 30

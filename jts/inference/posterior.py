@@ -1,7 +1,7 @@
 """`Posterior`, the result of every method, and the functions that make it and read it.
 
-It takes one of three forms. The bank's filter leaves weighted particles with their states. The other
-methods leave draws of all the scores. Conjugate updates of a shared model leave a factor for each term.
+It takes one of three forms. The bank leaves weighted particles with their states. Samplers
+leave draws of all the scores. Conjugate updates of a shared model leave a factor for each term.
 """
 
 import functools
@@ -207,7 +207,7 @@ def parts(
 def effects(
     key: PRNGKeyArray, space: Space, posterior: Posterior, table: Table, count: int
 ) -> Stream:
-    """For each series, about `count` draws of each column's effect, as a share of its usual value."""
+    """About `count` draws of each column's effect, as a share of each series' usual value."""
     rows = np.arange(len(table))
     if found := posterior.found:
         static = _problem(space, posterior), count

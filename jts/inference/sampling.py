@@ -88,7 +88,7 @@ def sample(static: tuple[Density, Method], key: PRNGKeyArray, row: Panel, measur
 
 
 def log_jacobian(space: Space, row: Panel, measured: tuple, first: bool = False) -> Array:
-    """What turns the log likelihood into the data's units. An open level's `first` value is not in it."""
+    """The log Jacobian into the data's units, without the `first` value of an open level."""
     (measures, _), seen = measured, ~jnp.isnan(row.values)
     if space.observed:
         return jnp.zeros(())
@@ -108,7 +108,7 @@ def jointly(
     size: int,
     method: Method,
 ) -> Draws:
-    """Of all the `size` scores of a shared model. The arrays of `data` that vary have an axis of series."""
+    """Of a shared model's `size` scores. The arrays of `data` that vary have an axis of series."""
     chains = method.chains if isinstance(method, NUTS) else 1
     draws = method.draws if isinstance(method, NUTS) else max(min(DRAWS, JOINT_DRAWN // size), 100)
     if chains * draws * size > MAX_DRAWN:

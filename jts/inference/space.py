@@ -35,7 +35,7 @@ WIDE = 10.0
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Space:
-    """The models that a sentence of the grammar allows, with its prior as standard normal scores."""
+    """A model's parameters, with their prior as standard normal scores."""
 
     model: Block  # completed, and without the blocks that enclose it
     counts: Counts | None  # what `Either` offers in its place
@@ -59,7 +59,7 @@ class Space:
 
     @functools.cached_property
     def identity(self) -> str | None:
-        """What tells it from all others in any process, if only jts's own code defines its filter."""
+        """Its name in any process, if only jts's own code defines its filter."""
         leaves = jax.tree.leaves((self.model, self.counts))
         own = all(type(block).__module__.startswith("jts.") for block in everything(self.model))
         if not (self.filterable and own and all(isinstance(leaf, int | float) for leaf in leaves)):
@@ -236,7 +236,7 @@ def _is_filterable(term: Block) -> bool:
 
 
 def _with_wide_priors(model: Block, stated: dict[str, Normal]) -> Any:
-    """The filter learns its scale as it goes, so it cannot start from numbers in the data's units."""
+    """The filter learns its scale as it goes, so it cannot take priors in the data's units."""
 
     def is_stated(block: Any) -> bool:
         return isinstance(block, Regression) and block.units == "data"

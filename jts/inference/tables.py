@@ -44,11 +44,11 @@ class Table(abc.ABC):
         """The results of `map` some at a time, each with its positions among `rows`."""
 
     def singly(self, weight: float = np.inf) -> "Table":
-        """For heavy work: by default one series on a device at a time, with no steps but the longest's."""
+        """For heavy work: by default one series on a device at a time, cut to the longest."""
         return self
 
     def padded(self, parts: Iterable[tuple[np.ndarray, Any]]) -> Any:
-        """A stream of all rows as one tree, whose leaves have NaN up to `steps` on their last axis."""
+        """A stream of all rows as one tree, with the last axes padded to `steps` by NaN."""
         return next(iter(parts))[1]
 
     def map(
@@ -70,7 +70,7 @@ class Table(abc.ABC):
 
     @abc.abstractmethod
     def measured(self, function: Callable[[Panel], Any]) -> Any:
-        """`function` of the whole panel. It is light work, which NumPy does sooner than XLA compiles."""
+        """`function` of the whole panel. NumPy does such light work before XLA could compile it."""
 
     def __len__(self) -> int:
         return len(self.pools)
@@ -182,7 +182,7 @@ class Chunked(Table):
             yield from hosts.exchanged(own) if self.hosts else [own]
 
     def _chunks(self, rows: np.ndarray) -> list[tuple[np.ndarray, int, int]]:
-        """Positions among `rows`, with a width and a size. Few shapes occur, since each compiles."""
+        """Positions among `rows`, with a width and a size. Shapes are few, as each compiles."""
         widest = self.steps
         widest = max(power_of_two(widest), self.narrowest) if self.narrowest else widest
         classes = np.log(
@@ -214,7 +214,7 @@ def gathered(parts: Iterable[tuple[np.ndarray, Any]], count: int) -> Any:
 
 
 def _each(function: Callable, static: Hashable, common: Any, panel: Panel, *each: Any) -> Any:
-    """A CPU takes the series in turn, so that each stays in its cache and takes only its own steps."""
+    """A CPU takes the series in turn, so each stays in its cache and takes only its own steps."""
 
     def one(inputs: tuple) -> Any:
         return function(static, common, *inputs)

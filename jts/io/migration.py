@@ -4,7 +4,7 @@ from typing import Any
 
 
 def from_first(text: dict[str, Any]) -> dict[str, Any]:
-    """The history and the options. The state was another model's, so the history is fitted again."""
+    """The history and the options. The state was another model's, so it is fitted again."""
     recipe = text["recipe"]["fields"]
     how, inputs = recipe["how"]["fields"], (recipe["inputs"] or {"fields": {}})["fields"]
     automatic, settings = how["seasons"] is not None, how["method"]["fields"]

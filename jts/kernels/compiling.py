@@ -47,12 +47,12 @@ def stored(tree: R) -> R:
 
 
 def blend(mask: Any, first: Any, second: Any) -> Any:
-    """`where` of finite numbers. A choice that is the same along the last axis would not vectorise."""
+    """`where` of finite numbers. A choice that is constant on the last axis would not vectorise."""
     return first * mask + second * ~mask
 
 
 def summed(terms: Any, axis: int) -> Any:
-    """`sum` along an axis that is not the last, in parts. On a CPU a long one is twice as fast so."""
+    """`sum` along an axis that is not the last, in parts. On a CPU, that halves a long one's time."""
     size = terms.shape[axis]
     count = max(-(-size // UNROLLED), 1)
     cuts = itertools.pairwise(size * part // count for part in range(count + 1))

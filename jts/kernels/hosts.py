@@ -1,4 +1,4 @@
-"""Exchanges between the processes of `jax.distributed`. All must make the same calls, in one order."""
+"""Exchanges between the processes of `jax.distributed`. All must make the same calls."""
 
 import io
 from collections.abc import Sequence

@@ -4,7 +4,6 @@ One step serves every family. With a Normal one and no slots it is the Kalman fi
 """
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,14 +20,12 @@ from jts.kernels.surprises import Pending, Spikes
 from jts.kernels.system import Moments, System, advanced, predicted
 from jts.kernels.transforms import Transform
 
-O = dict(VIS=1.5, VOLP=3.0)
-O.update(eval("dict(%s)" % os.environ.get("OL", "")))
 # The latest errors that are kept, to tell how series move together.
 WINDOW = 128
 # A peak is less likely at a slot that has had n values without one, by the factor (1 + n)^this.
-FAMILIARITY = -O["VIS"]
+FAMILIARITY = -1.5
 # The long-run scale counts as this many of the latest errors.
-LONG_RUN_WEIGHT = O["VOLP"]
+LONG_RUN_WEIGHT = 3.0
 # A first guess of the scale is forgotten by this factor with each value.
 GUESS_FADING = 0.85
 # The least that the squared scale can be, over that guess.
@@ -251,10 +248,8 @@ def _surprised(
     system, shift, spikes = lanes.system, state.shift, state.spikes
     assert system.jumps and shift and spikes
     censored = False if now.censored is None else now.censored
-    scale, peaked = (
-        system.family.overall_scale(signal.scale),
-        [n for n, row in enumerate(visit) if row.peak],
-    )
+    scale = system.family.overall_scale(signal.scale)
+    peaked = [number for number, row in enumerate(visit) if row.peak]
     before, pending, rates = [shift], [shift], [system.jumps.rate]
     for number in peaked:
         row, used = visit[number], now.places[number] >= 0
@@ -274,16 +269,7 @@ def _surprised(
         state.values[1],
     )
     verdict = stored(verdict)
-    ordinary, surprising = verdict.ordinary, surprises.SURPRISE_SQUARE * signal.scale * local.weight
-    z = abs(local.error) * jax.lax.rsqrt(local.variance * scale) + 1e-6
-    leak = (1 - ordinary) * jnp.minimum(surprises.O["HUB"] / z, 1) / (1 + z / surprises.O["Z0"])
-    leak *= jnp.minimum(1, local.variance / (signal.variance + 1e-20))
-    local = local._replace(
-        log_likelihood=verdict.log_likelihood,
-        score=ordinary * local.score + leak * local.error / local.variance,
-        information=ordinary * local.information + leak / local.variance,
-        square=ordinary * local.square + (1 - ordinary) * surprising,
-    )
+    local = surprises.taken_in(local, signal, scale, verdict)
     left = (local.error - signal.variance * local.score) * jnp.where(
         censored, surprises.OVERSHOOT, 1
     )
@@ -334,10 +320,8 @@ def _recorded(
     near, far = error, error - gaps
     if now.censored is not None:
         # A forecast below the floor of a censored value was right.
-        own, gaussian = (
-            chosen(lanes.kinds, now.transformed) - signal.mean,
-            system.family.overall_scale(0 * error) == 0,
-        )
+        own = chosen(lanes.kinds, now.transformed) - signal.mean
+        gaussian = system.family.overall_scale(0 * error) == 0
         near, far = (
             jnp.where(now.censored & gaussian, jnp.minimum(own - gap, 0), x)
             for gap, x in ((0, near), (gaps, far))

@@ -6,7 +6,6 @@ Paths come in mirrored pairs, which steadies means and medians.
 """
 
 import math
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +19,6 @@ from jts.kernels.families import Signal
 from jts.kernels.lanes import Lanes, State, Steps
 from jts.kernels.system import Gain, advanced, predicted
 
-O = dict(DOF=12.0, WID=1.0, REV=0.1, CAL=1.0, PULL=0.7, CW=1, PC=2.0)
-O.update(eval("dict(%s)" % os.environ.get("OP", "")))
 # Random numbers are read from pools, since JAX takes ten times as long to make them.
 POOL_BITS, USES = 18, 32
 # What a series reads them for. Each table's peaks follow.
@@ -31,7 +28,12 @@ INDEPENDENT_COUNT = 3
 # Past this many steps × pairs of paths, the mixes of those errors are used again.
 MOST_MIXES = 2**15
 # Where the scale drifts, its future is no surer than this many errors would make it.
-SUREST = O["DOF"]
+SUREST = 12.0
+# The latest scale returns to the usual one at this share of the pace at which it is forgotten.
+SCALE_RETURN = 0.1
+# Candidates that are weighed by their record are a forecast combination, whose spread overstates
+# the doubt. So each moves this share of the way to their mean, from up to so many sds away.
+CONSENSUS, CONSENSUS_REACH = 0.7, 2.0
 
 
 class Noise(NamedTuple):
@@ -139,11 +141,10 @@ def sample(
     if state.record and lanes.ladder:
         design = filtering.chosen(lanes.kinds, future.design[0])
         variance = family.variance(Signal(*predicted(system, state.moments, design)[:2], latest))
-        found = record.widths(state.record, lanes.ladder, system, state.moments, variance, horizon)
-        widths = (
-            jnp.where(steady, jnp.minimum(found[0], 1) ** O["CW"], found[0] * O["WID"]),
-            jnp.where(steady, 1, found[1] * O["WID"]),
+        moves, rest = record.widths(
+            state.record, lanes.ladder, system, state.moments, variance, horizon
         )
+        widths = jnp.where(steady, jnp.minimum(moves, 1), moves), jnp.where(steady, 1, rest)
     if system.jumps and state.shift and state.spikes:
         shifts = stream.uniforms(SHIFT, 0, both) < state.shift.chance
         direction = Gain(system.jumps.shares, jnp.zeros_like(state.moments.coefficients))
@@ -165,26 +166,16 @@ def sample(
                 events += peak * row.peak.size
         for direction, impulse in zip(directions, impulses, strict=True):
             events += system.signal(*direction, design) * impulse.amounts
-        memory = lanes.scale_prior.discount ** (t.astype(dtype) * O["REV"])
+        memory = lanes.scale_prior.discount ** (t.astype(dtype) * SCALE_RETURN)
         scale = jnp.where(
             lanes.scale_prior.passing_weight > 0, usual + (latest - usual) * memory, latest
         )
         information = 1 / family.variance(Signal(mean, variance, scale))
         varied = jnp.where(steady, 1, factors)
         sigma = jnp.sqrt(family.overall_scale(scale * varied))
-
         if state.record:
-            centre = family.centre(Signal(mean, variance, scale))
-            common_centre = jnp.maximum(
-                lanes.transform.changes(centre), lanes.ladder.floor - O["PC"] * 0
-            ).mean()
-            gap = lanes.transform.apply(common_centre + 0 * centre)[0] - centre
-            limit = O["PC"] * jnp.sqrt(family.overall_scale(scale) / information)
-            mean += (
-                O["PULL"]
-                * gap.clip(-limit, limit)
-                * (lanes.transform.changes(centre) > lanes.ladder.floor)
-            )
+            mean += _consensus(lanes, Signal(mean, variance, scale), information)
+
         scores = jax.lax.dynamic_slice_in_dim(common, mixes, factors.size).reshape(shape)
         scores += own * stream.normals(SHOCKS, t, shape)
         deviations = signs * system.signal(states, coefficients, design) * reach
@@ -206,3 +197,16 @@ def sample(
     start = state.moments, *zeros, [impulse.direction for impulse in impulses]
     steps = jnp.arange(horizon, dtype=jnp.int32)
     return whole(lambda: jax.lax.scan(step, start, (steps, future, widths, noise.starts))[1])
+
+
+def _consensus(lanes: Lanes, signal: Signal, information: Array) -> Float[Array, " lanes"]:
+    """The move of each lane's signal toward the forecast of them all, in the data's units."""
+    assert lanes.ladder
+    family, floor = lanes.system.family, lanes.ladder.floor
+    centre = family.centre(signal)
+    own = lanes.transform.changes(centre)
+    common = jnp.full_like(own, jnp.maximum(own, floor).mean())
+    reach = CONSENSUS_REACH * jnp.sqrt(family.overall_scale(signal.scale) / information)
+    return (
+        CONSENSUS * (lanes.transform.apply(common)[0] - centre).clip(-reach, reach) * (own > floor)
+    )

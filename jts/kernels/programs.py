@@ -1,4 +1,4 @@
-"""Keep traced programs between processes. JAX's own cache spares the compiling, but not the tracing."""
+"""Keep traced programs between processes. JAX's cache spares compiling, but not tracing."""
 
 import contextlib
 import functools

@@ -4,7 +4,6 @@ Each rung of a ladder takes a new origin every so many steps, and forecasts from
 Only the means at the origins are kept, so the record grows with each step like the filter's state.
 """
 
-import os
 from typing import NamedTuple
 
 import jax
@@ -14,12 +13,16 @@ from jaxtyping import Array, Float, Int
 from jts.kernels.compiling import blend, whole
 from jts.kernels.system import Moments, System
 
-O = dict(PW=0.6, N0=4.0, KN=0.45, LO=1.5, HI=0.7, ML=0.03, MH=1.0)
-O.update(eval("dict(%s)" % os.environ.get("OR", "")))
 # The model's own widths count as this many origins.
-MODEL_ORIGINS = O["N0"]
+MODEL_ORIGINS = 4.0
 # A rung's errors stand for those at this share of its longest lead.
-TYPICAL_LEAD = O["KN"]
+TYPICAL_LEAD = 0.45
+# Errors count by this power, so that a few wild ones do not choose the candidates.
+LOSS_POWER = 0.6
+# The record changes the log of a width by between these amounts.
+NARROWEST, WIDEST = -1.5, 0.7
+# The moves of the state keep at least this share of their part in an error's variance.
+LEAST_MOVES = 0.03
 
 
 class Ladder(NamedTuple):
@@ -61,12 +64,10 @@ class Record(NamedTuple):
         near: Array,
         far: Array,
     ) -> "Record":
-        """With one step's errors: `misses` in the data, and in the signal the `near` and the `far`."""
+        """With one step's errors: `misses` in the data; `near` and `far` in the signal."""
         origins = (age - age % ladder.leads).astype(far.dtype)
         weights = seen * origins**2 / (origins**2 + ladder.settling**2)
-        losses = jnp.sqrt(misses**2 + ladder.resolution**2) - ladder.resolution
-        if O["PW"] != 1:
-            losses = losses ** O["PW"]
+        losses = (jnp.sqrt(misses**2 + ladder.resolution**2) - ladder.resolution) ** LOSS_POWER
         return self._replace(
             weights=self.weights * fading + weights,
             losses=self.losses * fading + weights[:, None] * losses,
@@ -113,9 +114,9 @@ def widths(
     knots = jnp.log(jnp.append(1, 0.6 + TYPICAL_LEAD * leads))
     ahead = jnp.log(jnp.arange(1, horizon + 1))
     between = jax.vmap(jnp.interp, (None, None, 1), 1)(ahead, knots, jnp.stack(logs))
-    factor, added = jnp.exp(2 * between.clip(-O["LO"], O["HI"])).astype(dtype), added[:horizon]
+    factor, added = jnp.exp(2 * between.clip(NARROWEST, WIDEST)).astype(dtype), added[:horizon]
     total = factor * (1 + added)
-    moves = ((total - 1) / (added + 1e-6)).clip(O["ML"] * factor, O["MH"] * factor)
+    moves = ((total - 1) / (added + 1e-6)).clip(LEAST_MOVES * factor, factor)
     return jnp.sqrt(moves), jnp.sqrt(
         jnp.maximum(total - moves * added, 0.5 * jnp.minimum(factor, 1))
     )

@@ -6,38 +6,29 @@ and forecasts draw from both. This is a second-order generalised pseudo-Bayes fi
 Li and Kirubarajan, 2001, section 11.6) that prunes hypotheses in the place of merging them.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jts.kernels.families import Local
+from jts.kernels.families import Local, Signal
 
-O = dict(
-    CH=5.0,
-    SP=6.0,
-    LOOSE=0.15,
-    WINS=2.0,
-    PRIORV=50.0,
-    PRIORS=0.5,
-    OVER=1.5,
-    NL=4.0,
-    HUB=2.0,
-    Z0=10.0,
-)
-O.update(eval("dict(%s)" % os.environ.get("OS", "")))
 # The scales of a lasting change and of a spike, in sds of the usual error.
-CHANGE_SIZE, SPIKE_SIZE = O["CH"], O["SP"]
+CHANGE_SIZE, SPIKE_SIZE = 5.0, 6.0
 # A change shows again to within this share of its size.
-LOOSENESS = O["LOOSE"]
+LOOSENESS = 0.15
 # To the overall scale, a surprise counts as an error of this many times the usual square.
-SURPRISE_SQUARE = O["WINS"]
+SURPRISE_SQUARE = 2.0
 # The prior rate of spikes counts as this many values, and their prior size as this many spikes.
-PRIOR_VALUES, PRIOR_SPIKES = O["PRIORV"], O["PRIORS"]
+PRIOR_VALUES, PRIOR_SPIKES = 50.0, 0.5
 # A censored value shows only how large a change is at least, so it is taken to be this much more.
-OVERSHOOT = O["OVER"]
+OVERSHOOT = 1.5
+# A lasting change is large: its density falls away below this many sds, where drift explains it.
+LEAST_CHANGE = 4.0
+# A surprise still moves the state a little, as by Huber's weights with this bend, which fall to a
+# half more at so many sds. Otherwise a state that has been left behind would never catch up.
+HUBER_BEND, HUBER_FADING = 2.0, 10.0
 
 
 class Pending(NamedTuple):
@@ -93,24 +84,38 @@ def judged(
     spike = rate * _t2(error - centre, spread / (number + PRIOR_SPIKES), censored)
 
     def large(size: Array) -> Array:
-        return size**4 / (size**4 + O["NL"] ** 4 * variance**2 + 1e-30)
+        return size**4 / (size**4 + LEAST_CHANGE**4 * variance**2 + 1e-30)
 
     change = _t4(error, CHANGE_SIZE**2 * variance, censored) * large(error)
     ordinary = (1 - rate - change_rate) * jnp.exp(local.log_likelihood)
     confirmed = [
-        each.chance * _t2(error - each.size, 2 * variance + (LOOSENESS * each.size) ** 2, censored)
-        for each in pending
+        chance
+        * _t2(error - size, 2 * variance + (LOOSENESS * size) ** 2, censored)
+        * (0.3 + 0.7 * large(size))
+        for chance, size in pending
     ]
-    confirmed = (
-        [c * (0.3 + 0.7 * large(each.size)) for c, each in zip(confirmed, pending)]
-        if O["NL"]
-        else confirmed
-    )
     none = jnp.maximum(1 - sum(each.chance for each in pending), 1e-3)
     whole = none * (ordinary + spike + change_rate * change) + sum(confirmed) + 1e-35
     rest = none / whole
     return Verdict(
         jnp.log(whole), ordinary * rest, spike * rest, [c / whole for c in confirmed], change * rest
+    )
+
+
+def taken_in(local: Local, signal: Signal, scale: Array, verdict: Verdict) -> Local:
+    """What the filter learns from a value, as far as it was ordinary."""
+    ordinary, sds = (
+        verdict.ordinary,
+        abs(local.error) * jax.lax.rsqrt(local.variance * scale) + 1e-6,
+    )
+    rest = (1 - ordinary) * jnp.minimum(HUBER_BEND / sds, 1) / (1 + sds / HUBER_FADING)
+    rest *= jnp.minimum(1, local.variance / (signal.variance + 1e-20))
+    surprising = SURPRISE_SQUARE * signal.scale * local.weight
+    return local._replace(
+        log_likelihood=verdict.log_likelihood,
+        score=ordinary * local.score + rest * local.error / local.variance,
+        information=ordinary * local.information + rest / local.variance,
+        square=ordinary * local.square + (1 - ordinary) * surprising,
     )
 
 

@@ -1,4 +1,4 @@
-"""Box-Cox transforms in NumPy or JAX, measured from an origin so that large offsets lose no digits."""
+"""Box-Cox transforms in NumPy or JAX, from an origin so that large offsets lose no digits."""
 
 from typing import Any, NamedTuple
 

@@ -14,7 +14,6 @@ from jts.blocks import binding
 from jts.blocks.base import Units
 from jts.blocks.priors import quantiles
 from jts.inference import bank, importance
-from jts.inference.space import Space
 from jts.kernels.lattice import lattice
 from jts.kernels.precision import eagerly
 

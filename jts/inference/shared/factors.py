@@ -33,7 +33,7 @@ class Factors(NamedTuple):
     def sample(
         self, key: PRNGKeyArray, members: np.ndarray, clock: np.ndarray, count: int
     ) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "n horizon draws"]]]:
-        """Batches of positions among `members`, with their paths. `clock` is that of the horizon."""
+        """Batches of positions among `members`, with their paths. `clock` is the horizon's."""
         data, horizon = self.sizes._replace(clock=np.append(self.sizes.clock, clock)), len(clock)
 
         def futures(term: terms.Term, groups: np.ndarray) -> np.ndarray:

@@ -82,7 +82,8 @@ def data_of(space: Space, table: Table, measured: tuple) -> tuple[Data, tuple]:
         if moves.size and moves.min() < LEAST_MOVE * moves.mean():
             raise InputError(
                 f"Series that share a model need a common scale, but their steps run from"
-                f" {moves.min():.3g} to {moves.max():.3g}. Use Transformed(model, 'log') or 'log1p'."
+                f" {moves.min():.3g} to {moves.max():.3g}."
+                " Use Transformed(model, 'log') or 'log1p'."
             )
     sizes = Data.common(every.y, every.clock[0])
     return sizes._replace(y=every.y, columns=every.columns, slots=every.slots), measured
