@@ -389,7 +389,7 @@ def estimated_lunar_holiday(rng):
 
 @case
 def weekly_total_of_hours(rng):
-    """Poisson arrivals at a steady 15 an hour. A week's total has an sd of 50, in week three too."""
+    """Poisson arrivals at 15 an hour. A week's total has an sd of 50, in the third week too."""
     t = pd.date_range("2023-01-02", periods=168 * 30, freq="h")
     data = pd.DataFrame({"time": t, "y": rng.poisson(15 + 9 * np.sin(t.hour / 12 * np.pi))})
 

@@ -54,7 +54,7 @@ class Comparison:
     @property
     def probabilities(self) -> Float[np.ndarray, "series models"]:
         logs = self.log_evidence + self.log_priors
-        return normalised(np.where(np.isnan(logs), -np.inf, logs))
+        return np.asarray(normalised(np.where(np.isnan(logs), -np.inf, logs)))
 
     @property
     def best(self) -> list[Block | None]:

@@ -29,8 +29,7 @@ class Decomposition:
     """The named components of each series, which add up to its values.
 
     Each is what its term adds to the terms before it, in the data's units. A regressor's is
-    measured from
-    its baseline: zero for a flag, and otherwise its mean. `noise` is the rest. A
+    measured from its baseline: zero for a flag, and otherwise its mean. `noise` is the rest. A
     parameter that moves, such as a volatility, follows under its own name, outside the sum.
     """
 

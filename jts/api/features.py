@@ -105,7 +105,7 @@ class Features:
         panel = Panel(
             y,
             {name: own[name] for name in names for own in (dated, regressors) if name in own},
-            {p.by: dated[p.by].astype(np.int32) for p in space.places if p.by in dated},
+            {str(p.by): dated[p.by].astype(np.int32) for p in space.places if p.by in dated},
             lengths.astype(np.int32),
             dated["clock"],
             pools=self.pools[members].astype(np.int32),

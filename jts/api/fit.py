@@ -212,7 +212,7 @@ class Fit:
         rows = self.series.rows
         scores, aside = np.full(rows.values.shape, np.nan), np.zeros(rows.values.shape, bool)
         for part in sorted(self.parts, key=lambda part: part.shares.sum()):
-            past = part.past(scores.shape[1])
+            past = part.past(len(scores[0]))
             scores[part.rows], aside[part.rows] = past.scores, past.outliers > 0.5
         scores, aside = scores[self._sources], aside[self._sources]
         flagged = aside | (abs(scores) > FLAGGED)

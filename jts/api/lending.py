@@ -68,7 +68,8 @@ def lent(space: Space, series: TimeSeries, lend: bool) -> Lent:
         np.mean(values < 0, axis=1) <= STRAY_SHARE,
         np.array_split(np.arange(count), min(-(-values.size // AT_ONCE), count)),
     )
-    found, periods, known = {}, {}, []
+    found, periods = {}, {}
+    known: list = []
     for period in sorted(seasons):
         wanted = [name for name in (group_season(period), own_season(period)) if name in names]
         if not any(

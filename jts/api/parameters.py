@@ -39,8 +39,8 @@ def coefficients(part: Part, levels: Sequence[float]) -> pd.DataFrame:
     design = (
         part.posterior.found.particles.filtered.design
         if part.posterior.found
-        else part.posterior.measured[1]
-    )  # type: ignore[index]
+        else part.posterior.measured[1]  # type: ignore[index]
+    )
     baselines = np.stack(
         [design.standards[n].usual if n in design.standards else 0 * usual for n in names], axis=1
     )

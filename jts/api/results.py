@@ -63,7 +63,11 @@ class Part:
     def of(model: Block, features: Features, found: Posterior) -> "Part":
         ones = np.ones(len(features.rows))
         return Part(
-            model, features, found, ones, found.found.effective_size if found.found else ones
+            model,
+            features,
+            found,
+            ones,
+            np.asarray(found.found.effective_size) if found.found else ones,
         )
 
     @property
@@ -88,7 +92,9 @@ class Part:
             return None
         with eagerly():
             errors = posterior.errors(self.features.space, self.posterior, self.features.history())
-        return paths.loadings(errors * (ends == lasts[counts.argmax()])[:, None]).astype(np.float32)
+        return np.asarray(
+            paths.loadings(errors * (ends == lasts[counts.argmax()])[:, None]), np.float32
+        )
 
     def take(self, members: np.ndarray) -> "Part":
         own = (
@@ -166,7 +172,7 @@ class Part:
             if self.posterior.found
             else dict(self.parameters(np.ones(self.rows.max() + 1, bool)))
         )
-        drawn = parameters and [parameters[row] for row in self.rows]
+        drawn = [parameters[row] for row in self.rows] if parameters else None
         return pd.DataFrame(description.of(self.features, self.posterior, drawn), self.rows)
 
     @functools.cached_property

@@ -67,7 +67,7 @@ def simulate(
     if like is None:
         require_count("steps", steps, min(MOST_STEPS, MOST_VALUES // draws), least=2)
     with eagerly():
-        template = TimeSeries.from_array(np.arange(steps) % 2 + 1.0) if like is None else like
+        template = TimeSeries.from_array(np.arange(steps or 0) % 2 + 1.0) if like is None else like
         density, series, first, data, measures = _one_series(
             model, template, regressors, holidays, like is None
         )
@@ -169,7 +169,8 @@ def _plain(space: Space, measures: Measures) -> tuple[Measures, Transform]:
     transform = Transform(
         *(np.full(1, x) for x in (power, 2.0 if name == "sqrt" else 1.0, offset, 0.0, np.inf))
     )
-    return measures._replace(origin=1.0 * (name in ("log", "sqrt")), size=1.0), transform
+    sizes: dict[str, Any] = {"origin": 1.0 * (name in ("log", "sqrt")), "size": 1.0}
+    return measures._replace(**sizes), transform
 
 
 @functools.partial(compiling.jit, effort=compiling.HASTY, static_argnames="space")

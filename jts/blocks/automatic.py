@@ -121,11 +121,9 @@ class _Writer:
                 week = Slots(period, self.size(p.week), self.size(p.week_drift), p.rare_peaks)
                 yield Maybe(week, p.week_chance)
             else:
-                sizes, harmonics = (
-                    map(self.size, (p.year, p.year_drift)),
-                    min(p.year_harmonics, int(period // 2)),
-                )
-                yield Maybe(Seasonal(period, *sizes, 1.0, harmonics), p.year_chance)  # type: ignore[call-arg]
+                harmonics = min(p.year_harmonics, int(period // 2))
+                year = Seasonal(period, self.size(p.year), self.size(p.year_drift), 1.0, harmonics)
+                yield Maybe(year, p.year_chance)
                 if p.year_slots:
                     yield Maybe(
                         Slots(period, self.size(p.year_slots), size=53), p.year_slots_chance
@@ -149,7 +147,7 @@ class _Writer:
         days = self.known.days
         daily = self.kind == "hourly" and days and period == int(period) and period * days < 1.01
         index, count = ("time of day", 2 * int(period)) if daily else (period, None)
-        slots = Slots(index, self.size(p.slots), self.size(p.slot_drift), p.peaks, count)  # type: ignore[arg-type]
+        slots = Slots(index, self.size(p.slots), self.size(p.slot_drift), p.peaks, count)
         yield Maybe(slots, p.slots_chance)
 
     def _calendar(self) -> Iterator[Block]:

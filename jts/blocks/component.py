@@ -142,10 +142,11 @@ def add(parts: Sequence[Component]) -> Component:
     ]
     names = ("transition", "disturbance", "loading", "mean", "covariance", "amplitude", "drift")
     totals = ("noise", "shifts", "spikes", "tail", "forgetting")
+    fields: dict[str, Any] = {name: joined(name) for name in (*names, "coefficients", "tables")}
+    fields |= {name: functools.reduce(operator.add, each(name)) for name in totals}
+    fields |= {name: sum(each(name), ()) for name in ("waves", "columns", "places")}
     return Component(
-        **{name: joined(name) for name in (*names, "coefficients", "tables")},
-        **{name: functools.reduce(operator.add, each(name)) for name in totals},
-        **{name: sum(each(name), ()) for name in ("waves", "columns", "places")},
+        **fields,
         jumps=jnp.concatenate(each("jump_rates"))
         if any(p.jumps is not None for p in parts)
         else None,

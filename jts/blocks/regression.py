@@ -200,7 +200,7 @@ class Delay(_Shape):
     `Regression` beside it has the lasting effect.
     """
 
-    steps: tuple[float, ...] = eqx.field(static=True)
+    steps: tuple[float, ...] = eqx.field(static=True)  # type: ignore[misc]
     scale: Parameter = parameter(Role.SCALE, Relative(LogUniform(0.1, 10.0)))
     label = "delays"
 
@@ -222,7 +222,7 @@ class Interaction(_Shape):
     It averages zero over the season, so a `Regression` beside it has the mean effect.
     """
 
-    period: float = eqx.field(static=True)
+    period: float = eqx.field(static=True)  # type: ignore[misc]
     scale: Parameter = parameter(Role.SCALE, Relative(LogUniform(0.1, 10.0)))
     label = "interactions"
 

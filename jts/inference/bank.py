@@ -5,6 +5,7 @@ the pooled prior. Where the bank refines, each series then draws more of its own
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -142,15 +143,15 @@ def _searched(
     for generation in range(bank.generations + 1):
         # Every generation has one shape, and so one program.
         more = size - len(scores)
-        lanes = Worth(*(_padded(part, more, -1, -np.inf) for part in worth[:3]), *worth[3:])
+        lanes = worth.by_lane(functools.partial(_padded, more=more, axis=-1, value=-np.inf))
         inputs = _padded(scores, more, 0), len(scores), _series(lanes, pools)
         children, population, part = devices.run(
             populations.advanced, key, *inputs, problem=problem, pools=_count(pools)
         )
         if generation < bank.generations:
             later = _weighed(problem, table, measured, children.values, rows, tail)
-            joined = (_joined(*pair, axis=-1) for pair in zip(worth[:3], later[:3], strict=True))
-            scores, worth = _joined(scores, children.scores), Worth(*joined, *worth[3:])
+            scores = _joined(scores, children.scores)
+            worth = worth.by_lane(functools.partial(_joined, axis=-1), later)
     return (population, worth) if whole else (part, None)
 
 
@@ -197,9 +198,11 @@ def _refined(
     population: Population | None,
 ) -> Found:
     rows, common = np.arange(len(table)), (key, population)
-    values, log_weights, *found = table.map(_refine, problem, rows, measured, common=common)
+    values, log_weights, draws, evidence, size = table.map(
+        _refine, problem, rows, measured, common=common
+    )
     particles = _settled(problem, table, measured, values)
-    return Found(particles._replace(log_weights=log_weights), *found, population)
+    return Found(particles._replace(log_weights=log_weights), draws, evidence, size, population)
 
 
 def _settled(problem: Problem, table: Table, measured: tuple, values: Array) -> Particles:
@@ -238,9 +241,8 @@ def _refine(problem: Problem, common: tuple, row: Panel, measured: tuple) -> tup
             # A candidate of its own takes the pooled prior of the nearest that all series weighed.
             distances = jnp.sum((scores[:, None] - population.scores[None]) ** 2, axis=2)
             nearest = distances.argmin(axis=1)
-            own = Population(
-                scores, scores, *(part[..., nearest] for part in population[2:5]), population.counts
-            )
+            log_prior, votes, totals = (part[..., nearest] for part in population[2:5])
+            own = Population(scores, scores, log_prior, votes, totals, population.counts)
             score = populations.lent(problem, own, score, row.pools)
         return jnp.stack([overall_scale(lanes.scale_prior, found.state), exact, score], axis=1)
 

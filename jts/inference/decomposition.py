@@ -162,10 +162,10 @@ def parts(
                 columns.T,
             )
             return (
-                space.model.mean(totals)
+                space.model.mean(totals)  # type: ignore[attr-defined]
                 if space.observed
                 else own.measures.restored(lanes.kinds[number], totals)
-            )  # type: ignore[attr-defined]
+            )
 
         return jax.vmap(draw)(jax.random.split(jax.random.fold_in(key, number), -(-count // width)))
 
@@ -191,7 +191,7 @@ def _owners(space: Space) -> Float[np.ndarray, "terms states+tables"]:
 
 
 def _noted(lanes: Lanes, outcome: Outcome) -> Any:
-    slots = [(slot.mean, slot.variance) for slot in outcome.slots]
+    slots: list = [(slot.mean, slot.variance) for slot in outcome.slots]
     expected = outcome.ordinary / lanes.system.family.variance(outcome.signal)
     return outcome._replace(slots=slots, spike=expected)
 

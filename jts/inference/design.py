@@ -143,7 +143,7 @@ def baselines(
 
 
 def effects(column: Column, design: Design, measures: Measures) -> Float[Array, " transforms"]:
-    """The effect of a unit of its regressor at a coefficient of 1, as a share of the usual value."""
+    """A regressor's effect for each unit, at a coefficient of 1, as a share of the usual value."""
     size = design.standards[column.name].scale if column.kind == "spread" else 1
     return _per_unit(column, measures) / (measures.slopes * size)
 

@@ -41,11 +41,16 @@ class Worth(NamedTuple):
     recent: Float[Array, " lanes"]  # the same, faded
     losses: Float[Array, "rungs lanes"]  # the log of the absolute errors further ahead
     weights: Float[Array, " rungs"]  # of those
-    count: Float[Array, ""]  # of the values, faded
+    values: Float[Array, ""]  # their number, faded
+
+    def by_lane(self, function: Callable[..., Array], *others: "Worth") -> "Worth":
+        """With `function` of each field that has an axis of lanes, and of the `others`' too."""
+        fields = zip(self._fields[:3], self, *others, strict=False)
+        return self._replace(**{name: function(*parts) for name, *parts in fields})
 
     def score(self, bank: Bank) -> Float[Array, "*n lanes"]:
         """What the weights follow, under the bank's settings."""
-        count, score = self.count[..., None], self.recent
+        count, score = self.values[..., None], self.recent
         if self.weights.shape[-1]:
             # Under Laplace errors, the log likelihood is −n·log(mean absolute error).
             shares = self.weights / (self.weights.sum(axis=-1, keepdims=True) + 1e-30)
@@ -71,7 +76,7 @@ def begun(
     lanes, prior = lowering.lowered(problem, parameters, measured[0])
     steps, after = lowering.steps_of(problem, *measured, row)
     state, start = lowering.first_state(problem, prior), jnp.argmax(steps.seen)
-    if space.open_level and space.gaussian:
+    if space.shape.level is not None and space.open_level and space.gaussian:
         # The first value has only told the level, and is then left out.
         first = (
             kernel.chosen(lanes.kinds, part[start]) for part in (steps.design, steps.transformed)

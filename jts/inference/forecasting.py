@@ -25,9 +25,9 @@ PARAMETER_DRAWS = 1024
 class Past(NamedTuple):
     """Of each step, from the values before it."""
 
-    expected: Float[Array, " steps"]
-    scores: Float[Array, " steps"]  # the error, in standard deviations
-    outliers: Float[Array, " steps"]  # the probability that the value was a spike
+    expected: Float[Any, " steps"]
+    scores: Float[Any, " steps"]  # the error, in standard deviations
+    outliers: Float[Any, " steps"]  # the probability that the value was a spike
 
 
 def evened(particles: Particles, turn: Any = 0) -> Filtered:
@@ -50,7 +50,7 @@ def with_lanes(found: Filtered, picks: Array) -> Filtered:
         )
 
     own = but(state, "slots", "places", "record", "errors", "age", "values")
-    slots = tuple(but(table, "count", "last") for table in state.slots)
+    slots = tuple(but(table, "seen", "last") for table in state.slots)
     state = own._replace(slots=slots, record=but(state.record, "weights"))
     return found._replace(parameters=found.parameters[picks], state=state)
 

@@ -139,7 +139,7 @@ def lowered(
     )
     if space.counts is not None and problem.counts:
         other, dispersion = lower(space.counts)
-        if jax.tree.structure(other) != jax.tree.structure(signal):
+        if jax.tree.structure(other) != jax.tree.structure(signal):  # type: ignore[operator]
             raise InputError("The two models of Either must have the same states, in one order.")
         counted = kinds == len(space.transforms)
         family = families.Either(counted, family, _family(space, space.counts, other, dispersion))
@@ -157,7 +157,7 @@ def lowered(
         signal.loading,
         diagonal_matrix(drift),
         tuple(Table(*table) for table in signal.tables),
-        Jumps.of(signal.jumps, signal.spikes) if space.has_jumps else None,
+        Jumps.of(signal.jump_rates, signal.spikes) if space.has_jumps else None,
         family,
     )
     ladder = None
@@ -291,7 +291,7 @@ def _scale_prior(
     if not space.scale_free:
         guess, weight, passing = ones, CERTAIN * ones, 0 * ones
     own = guess, weight, passing, discount
-    of_counts = LUMPINESS, LUMPINESS_COUNT, 0, discount
+    of_counts: tuple = LUMPINESS, LUMPINESS_COUNT, 0, discount
     return ScalePrior(*(jnp.where(counted, *pair) for pair in zip(of_counts, own, strict=True)))
 
 

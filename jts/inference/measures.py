@@ -81,7 +81,7 @@ class Measures(NamedTuple):
         transform = Transform(*(field[kinds].reshape(shape) for field in self.transform))
         return self.origin + self.size * transform.changes(z.astype(float))
 
-    def changes(self, values: Array) -> Array:
+    def changes(self, values: Any) -> Array:
         return (values - self.origin) / self.size
 
 

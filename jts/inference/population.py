@@ -47,7 +47,7 @@ class Population(NamedTuple):
 class Series(NamedTuple):
     worth: Worth
     pools: Int[Array, " series"]
-    real: Bool[Array, " series"]  # and not padding
+    real: Bool[Any, " series"]  # and not padding
 
 
 class Weights(NamedTuple):
@@ -83,7 +83,7 @@ def advanced(
         log_prior > -jnp.inf, jnp.sum(own[:, :, None] < own[:, None], axis=2), jnp.inf
     )
     parents = scores[jax.random.categorical(keys[0], -ranks / PARENTS, shape=(2, BROOD))]
-    mixed = jnp.where(jax.random.uniform(keys[1], parents.shape[1:]) < 0.5, *parents)
+    mixed = jnp.where(jax.random.uniform(keys[1], parents.shape[1:]) < 0.5, parents[0], parents[1])
     children = HEREDITY * mixed + math.sqrt(1 - HEREDITY**2) * jax.random.normal(
         keys[2], mixed.shape
     )

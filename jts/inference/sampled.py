@@ -34,7 +34,7 @@ class Own(NamedTuple):
 
     measured: tuple
     scores: Float[Array, "chains draws dimensions"] | Places
-    sigmas: Float[Array, "chains draws"]
+    sigmas: Float[Any, "chains draws"]
     loading: Float[Array, " window"] | None = None  # as in `paths.loadings`
 
 
@@ -110,7 +110,7 @@ def parts(
     data, found = _realised(density, count, common, row, own)
     baselines = design.baselines(space.columns, standards, measures, space.centred)[0]
     columns = data.columns.T[: len(space.columns)] - baselines[:, None]  # type: ignore[union-attr]
-    means = jax.vmap(lambda *draw: decomposition.of_terms(space, labels, *draw, columns))(
+    means = jax.vmap(lambda parts, own: decomposition.of_terms(space, labels, parts, own, columns))(
         found.parts, found.coefficients
     )
     means = space.model.mean(means) if space.observed else _restored(density, own, means)  # type: ignore[attr-defined]
@@ -137,16 +137,19 @@ def _realised(
     data = Data.of(density.space, row, own.measured, common.sizes)
     at_once = int(np.clip(REALISED // (len(data.y) * (density.space.states + 1)), 1, DRAWS_AT_ONCE))
     draws = jax.random.split(common.key, count), *_thinned(common, own, count, len(data.y))
-    return data, over_draws(lambda *draw: density.realise(*draw, data), *draws, at_once=at_once)
+    return data, over_draws(
+        lambda key, z, sigma: density.realise(key, z, sigma, data), *draws, at_once=at_once
+    )
 
 
 def _thinned(common: Common, own: Own, count: int, steps: int) -> tuple[Array, Array]:
     """`count` scores and sigmas, spread evenly over the chains."""
     picks = np.arange(count) * own.sigmas.size // count
     if isinstance(places := own.scores, Places):
+        assert common.scores is not None
         scores = jax.vmap(lambda u: places.scores(u, steps))(
             jax.lax.collapse(common.scores, 0, 2)[picks]
-        )  # type: ignore[arg-type]
+        )
     else:
         scores = jax.lax.collapse(places, 0, 2)[picks]
     return scores, own.sigmas.ravel()[picks]

@@ -191,13 +191,15 @@ class _Same:
 
 @functools.lru_cache(REMEMBERED)
 def _space(same: _Same) -> Space:
-    model, counts, chance = same.model, None, 0.0
-    if isinstance(model, Either):
-        model, counts, chance = model.model, model.counts, model.chance
+    model: Any = same.model
+    counts: Any
+    counts, chance = (model.counts, model.chance) if isinstance(model, Either) else (None, 0.0)
+    model = model.model if counts else model
     if censored := isinstance(model, Censored):
         model = model.model
     outer = model if isinstance(model, Transformed) else Transformed(model, ("none",))
-    model, stated = outer.model, {}
+    stated: dict = {}
+    model = outer.model
     if censored or counts or any(isinstance(b, Volatility) for b in everything(model)):
         model, counts = (m and _with_wide_priors(m, stated) for m in (model, counts))
     with eagerly():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import jts
-from jts.api import fitting, lending
+from jts.api import lending
 from jts.api.features import Features
 from jts.api.fit import Fit, fit_with
 from jts.api.inputs import Inputs
@@ -135,8 +135,10 @@ def _restored(
     lookup = options.inputs.lookup(series.labels, series.calendar, options.hierarchy)
 
     def part(values: np.ndarray, own: tuple, posterior: Posterior, weighed: np.ndarray) -> Part:
-        features = Features(Space.of(model), series.with_values(values), *own, lookup)
+        rows, hashes, pools, lent = own
+        own_series = series.with_values(values)
+        features = Features(Space.of(model), own_series, rows, hashes, pools, lent, lookup)
         return dataclasses.replace(Part.of(model, features, posterior), weighed=weighed)
 
-    found = fitting.Outcome(*outcome, tuple(part(*each) for each in parts))
-    return Fit(series, *setup, *found, options, data, Runtime())
+    fields: tuple = (series, *setup, *outcome, tuple(part(*each) for each in parts), options, data)
+    return Fit(*fields, runtime=Runtime())  # type: ignore[misc]

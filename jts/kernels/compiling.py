@@ -52,7 +52,7 @@ def blend(mask: Any, first: Any, second: Any) -> Any:
 
 
 def summed(terms: Any, axis: int) -> Any:
-    """`sum` along an axis that is not the last, in parts. On a CPU, that halves a long one's time."""
+    """`sum` along an axis that is not the last, in parts, which is twice as fast on a CPU."""
     size = terms.shape[axis]
     count = max(-(-size // UNROLLED), 1)
     cuts = itertools.pairwise(size * part // count for part in range(count + 1))

@@ -33,7 +33,7 @@ class Value(NamedTuple):
 
     transformed: Array
     log_slope: Array  # of the transform, which turns a density into the data's units
-    count: Array  # the value itself
+    raw: Array  # the value itself, which counts read
     censored: Any = False
 
 
@@ -163,7 +163,7 @@ class NegativeBinomial(Family):
     lumpy: Array
 
     def local(self, value: Value, signal: Signal) -> Local:
-        y, doubt, (mean, excess) = value.count, signal.variance, self._moments(signal)
+        y, doubt, (mean, excess) = value.raw, signal.variance, self._moments(signal)
         size = mean / (excess + 1e-6)
         logs = _log_rising(size, y) - _log_rising(jnp.ones_like(y), y)
         logs += y * jnp.log(excess + 1e-6) - (size + y) * jnp.log1p(excess + 1e-6)
@@ -229,7 +229,7 @@ class Bernoulli(Family):
     noise: Array
 
     def local(self, value: Value, signal: Signal) -> Local:
-        slope, y = self._slope(signal), value.count
+        slope, y = self._slope(signal), value.raw
         odds = slope * signal.mean
         chance, zeros = jax.nn.sigmoid(odds), jnp.zeros_like(odds)
         logs, information = y * odds - jax.nn.softplus(odds), slope**2 * chance * (1 - chance)

@@ -48,7 +48,7 @@ class Slots(NamedTuple):
     peak: Pending | None
     # The mean at each rung's origin, if the slots come round within a lead.
     at_origins: Float[Array, "*slots rungs lanes"] | None
-    count: Int[Array, "*slots"]  # of its values
+    seen: Int[Array, "*slots"]  # how many values it has had
     last: Int[Array, "*slots"]  # the step that last used it
 
 
@@ -157,8 +157,8 @@ def step(lanes: Lanes, state: State, visit: list[Slots], now: Steps) -> tuple[St
         mean, variance = mean + loading * row.mean, variance + loading**2 * row.variance
     signal = stored(Signal(mean, variance, overall_scale(lanes.scale_prior, state)))
     censored = False if now.censored is None else now.censored
-    own = (chosen(lanes.kinds, part) for part in (now.transformed, now.log_slopes))
-    local = stored(system.family.local(Value(*own, now.counts, censored), signal))
+    own, slopes = (chosen(lanes.kinds, part) for part in (now.transformed, now.log_slopes))
+    local = stored(system.family.local(Value(own, slopes, now.counts, censored), signal))
     scale, zeros = system.family.overall_scale(signal.scale), jnp.zeros_like(mean)
 
     if system.jumps is None:
@@ -185,7 +185,7 @@ def step(lanes: Lanes, state: State, visit: list[Slots], now: Steps) -> tuple[St
             row.variance - cross**2 * information + peak.variance + table.drift,
             peak.pending,
             _at_origins(lanes, state, row),
-            row.count + seen,
+            row.seen + seen,
             state.age,
         )
         rows.append(jax.tree.map(functools.partial(blend, place >= 0), new, row))
@@ -238,7 +238,8 @@ def chosen(kinds: Int[Array, " lanes"], options: Float[Array, "transforms *n"]) 
     """Each lane's own, on a new last axis."""
     if len(options) == 1:
         return jnp.broadcast_to(options[0, ..., None], (*options.shape[1:], len(kinds)))
-    return stored(sum(option[..., None] * (kinds == kind) for kind, option in enumerate(options)))
+    parts = (option[..., None] * (kinds == kind) for kind, option in enumerate(options))
+    return stored(functools.reduce(jnp.add, parts))
 
 
 def _surprised(
@@ -256,14 +257,14 @@ def _surprised(
         assert row.peak
         before.append(row.peak)
         pending.append(Pending(row.peak.chance * used, row.peak.size))
-        familiarity = (1 + row.count).astype(scale.dtype) ** FAMILIARITY
+        familiarity = (1 + row.seen).astype(scale.dtype) ** FAMILIARITY
         rates.append(system.tables[number].peaks * stored(used * familiarity))
     verdict = surprises.judged(
         local,
         scale,
         censored,
         pending,
-        sum(rates),
+        functools.reduce(jnp.add, rates),
         system.jumps.spike_rate,
         spikes,
         state.values[1],

@@ -155,7 +155,7 @@ def sample(
         (moments, states, coefficients, directions), (t, now, (reach, width), mixes) = carry, inputs
         design, slots = (filtering.chosen(lanes.kinds, x) for x in (now.design, now.loadings))
         mean, variance, gain = predicted(system, moments, design)
-        events = 0.0
+        events: Any = 0.0
         for number, row in enumerate(filtering.visited(state, now.places)):
             table, place = system.tables[number], now.places[number]
             drift = table.drift * (t // len(state.slots[number].mean)).astype(dtype)
@@ -165,7 +165,9 @@ def sample(
                 peak = stream.uniforms(PEAKS + number, place, both) < row.peak.chance * (place >= 0)
                 events += peak * row.peak.size
         for direction, impulse in zip(directions, impulses, strict=True):
-            events += system.signal(*direction, design) * impulse.amounts
+            events += (
+                system.signal(direction.states, direction.coefficients, design) * impulse.amounts
+            )
         memory = lanes.scale_prior.discount ** (t.astype(dtype) * SCALE_RETURN)
         scale = jnp.where(
             lanes.scale_prior.passing_weight > 0, usual + (latest - usual) * memory, latest

@@ -42,9 +42,11 @@ class Record(NamedTuple):
 
     @staticmethod
     def blank(moments: Moments, rungs: int) -> "Record":
-        means = (jnp.broadcast_to(mean, (rungs, *mean.shape)) for mean in moments[:2])
+        states, coefficients = (
+            jnp.broadcast_to(mean, (rungs, *mean.shape)) for mean in moments[:2]
+        )
         sums = jnp.zeros((rungs, moments.states.shape[-1]), moments.states.dtype)
-        return Record(*means, sums[:, 0], sums, sums, sums)
+        return Record(states, coefficients, sums[:, 0], sums, sums, sums)
 
     def renewed(self, ladder: Ladder, age: Array, moments: Moments) -> "Record":
         """With the filter's means in the rungs whose origin is this step."""

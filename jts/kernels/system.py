@@ -5,7 +5,7 @@ coefficients of a design, and tables of slots. A slot has a mean and a variance 
 with anything else, so a step costs the same however large the tables are.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jts.kernels.compiling import stored, summed
-from jts.kernels.families import Family
+from jts.kernels.families import Family, Normal
 
 
 class Transition(eqx.Module):
@@ -152,8 +152,9 @@ def advanced(
 def anchored(system: System, moments: Moments, level: int, design: Array, value: Array) -> Moments:
     """Given a first value, under a flat prior on the state `level`: the exact diffuse start."""
     mean, variance, gain = predicted(system, moments, design)
+    noise = cast(Normal, system.family).noise
     unit = jnp.eye(len(moments.states), dtype=mean.dtype)[level][:, None]
-    spread = unit[:, None] * (unit * (variance + system.family.noise) - gain.states)
+    spread = unit[:, None] * (unit * (variance + noise) - gain.states)
     return moments._replace(
         states=moments.states + unit * (value - mean),
         state_covariance=moments.state_covariance + spread - gain.states[:, None] * unit,

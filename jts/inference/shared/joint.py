@@ -112,4 +112,5 @@ def log_likelihood(
             own.scores(u, steps), data._replace(y=y, columns=columns, slots=slots)
         )
 
-    return count * jax.vmap(one)(*take((data.y, data.columns, data.slots, places), rows)).mean()
+    own: tuple = take((data.y, data.columns, data.slots, places), rows)
+    return count * jax.vmap(one)(*own).mean()
