@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from jts.api.backtest import Backtest, backtest
     from jts.api.compare import Comparison, compare
     from jts.api.decompose import Decomposition, changepoints, decompose
-    from jts.api.fit import Fit, fit
+    from jts.api.fit import fit
     from jts.api.forecast import Forecast, forecast
     from jts.api.reconcile import Reconciled, reconcile
+    from jts.api.results import Fit
     from jts.api.search import search
     from jts.api.simulate import Simulation, numpyro_model, simulate
     from jts.api.update import update
@@ -49,7 +50,7 @@ _HOMES = {
     "Conjugate": "jts.inference.settings:Conjugate",
     "Decomposition": "jts.api.decompose:Decomposition",
     "Effect": "jts.blocks.regression:Effect",
-    "Fit": "jts.api.fit:Fit",
+    "Fit": "jts.api.results:Fit",
     "Forecast": "jts.api.forecast:Forecast",
     "Hierarchy": "jts.hierarchy.nodes:Hierarchy",
     "Holidays": "jts.data.holidays:Holidays",

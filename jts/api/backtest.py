@@ -9,8 +9,9 @@ import pandas as pd
 from jaxtyping import PRNGKeyArray
 
 from jts.api import display
-from jts.api.fit import Fit, fit, fit_with, series_of
+from jts.api.fit import fit, fit_with, series_of
 from jts.api.forecast import draws_for, lookup_of, planned
+from jts.api.results import Fit
 from jts.api.sums import Paths
 from jts.blocks.base import Block
 from jts.data import alignment

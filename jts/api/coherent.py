@@ -15,9 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jts.api import results
-from jts.api.fit import Fit
-from jts.api.results import Request
+from jts.api.parts import Request, sample
+from jts.api.results import Fit
 from jts.api.status import INFERRED, Status
 from jts.api.sums import Paths
 from jts.hierarchy import methods
@@ -116,7 +115,7 @@ def _base(
     scales = np.zeros_like(means)
     wanted = np.isin(fit.status, INFERRED)
     with tempfile.SpooledTemporaryFile(SPOOLED_BYTES) as spool:
-        for batch, drawn in results.sample(fit.parts, request, wanted):
+        for batch, drawn in sample(fit.parts, request, wanted):
             means[batch], scales[batch], noise = _standardised(drawn)
             batches.append((batch, spool.tell()))
             spool.write(noise.data)

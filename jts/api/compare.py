@@ -12,9 +12,10 @@ import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
 
 from jts.api import display, fitting, status
-from jts.api.fit import Fit, series_of
+from jts.api.fit import series_of
 from jts.api.inputs import Inputs
 from jts.api.options import Options, Setup, with_inputs
+from jts.api.results import Fit
 from jts.api.status import Status
 from jts.api.tables import with_keys
 from jts.blocks.base import Block
@@ -54,7 +55,7 @@ class Comparison:
     @property
     def probabilities(self) -> Float[np.ndarray, "series models"]:
         logs = self.log_evidence + self.log_priors
-        return np.asarray(normalised(np.where(np.isnan(logs), -np.inf, logs)))
+        return normalised(np.where(np.isnan(logs), -np.inf, logs))
 
     @property
     def best(self) -> list[Block | None]:

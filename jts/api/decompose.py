@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
 
-from jts.api.fit import Fit
+from jts.api.results import Fit
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
 from jts.blocks.base import everything
 from jts.blocks.nonlinear import Changepoint

@@ -35,7 +35,7 @@ def of(features: Features, posterior: Posterior, drawn: list[dict] | None) -> di
     if posterior.found:
         particles, sizes = posterior.found.particles, np.asarray(posterior.found.effective_size)
         values = np.asarray(particles.filtered.parameters)
-        weights = np.asarray(normalised(particles.log_weights))
+        weights = normalised(particles.log_weights)
         kinds = lowering.kinds_of(space, values, particles.filtered.measures)
         kinds = np.argmax(
             [np.sum(weights * (kinds == kind), axis=1) for kind in range(len(names))], axis=0

@@ -14,7 +14,7 @@ from jts.api import lending
 from jts.api.features import Features, hashes
 from jts.api.inputs import Lookup
 from jts.api.options import Setup
-from jts.api.results import Part
+from jts.api.parts import Part
 from jts.api.status import INFERRED, LARGEST, Status, assess
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jts.api import coherent, display, results, sums
-from jts.api.fit import Fit
+from jts.api import coherent, display, sums
 from jts.api.fitting import require_digits
 from jts.api.inputs import Lookup
-from jts.api.results import Request
+from jts.api.parts import Request, sample
+from jts.api.results import Fit
 from jts.api.status import INFERRED, Status
 from jts.api.sums import Paths, Source
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
@@ -311,7 +311,7 @@ def _separate_blocks(
             for rows, found in fit.parts[0].sample(request, wanted & drawn, keep)
         )
         return
-    for rows, paths in results.sample(fit.parts, request, wanted & drawn):
+    for rows, paths in sample(fit.parts, request, wanted & drawn):
         yield Paths(
             rows,
             0,

@@ -8,7 +8,7 @@ import numpy as np
 from jts.api import fitting
 from jts.api.fitting import Outcome
 from jts.api.options import Options, Setup
-from jts.api.results import Part
+from jts.api.parts import Part
 from jts.api.status import FORECASTABLE, LARGEST, NOTES, Status
 from jts.data import layout
 from jts.data.labels import Labels

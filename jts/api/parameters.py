@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jts.api.results import Part
+from jts.api.parts import Part
 from jts.api.tables import quantile_names, with_keys
 from jts.data.labels import Labels
 from jts.errors import InputError

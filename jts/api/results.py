@@ -1,238 +1,276 @@
-"""`Part`: one model's posterior for some of a fit's series, read in the terms of their table."""
+"""`Fit`: a posterior with its series' labels and calendar, and the tables that it gives."""
 
 import dataclasses
-import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from jts.api import description
-from jts.api.features import Features
-from jts.api.inputs import Lookup
-from jts.blocks.automatic import HOLIDAY_LEVEL
+from jts.api import display, parameters
+from jts.api.fitting import Outcome
+from jts.api.options import Options
+from jts.api.parameters import Drawn
+from jts.api.parts import Components, Part, leading
+from jts.api.status import FORECASTABLE, INFERRED, NOTES, Status
+from jts.api.tables import QUANTILES, checked_levels, timed, with_keys
 from jts.blocks.base import Block
-from jts.blocks.component import Column
-from jts.inference import diagnostics, posterior
-from jts.inference.decomposition import Layout
-from jts.inference.forecasting import Past
-from jts.inference.posterior import Posterior
-from jts.kernels import paths
-from jts.kernels.batching import take
-from jts.kernels.precision import eagerly, seed_of
+from jts.choices import Device, Precision
+from jts.data.labels import Key
+from jts.data.text import TEXT
+from jts.data.timeseries import TimeSeries
+from jts.errors import InputError
+from jts.hierarchy.nodes import Hierarchy
+from jts.inference import diagnostics
+from jts.inference.methods import Method
+from jts.kernels import devices
+from jts.kernels.devices import Runtime
+from jts.kernels.precision import eagerly
 
-Batch = tuple[np.ndarray, Float[np.ndarray, "rows horizon draws"]]
-EFFECT_DRAWS = 2048
-# Numbers that the paths of series with several models may take at one time.
-HELD = 2**25
-
-
-class Request(NamedTuple):
-    key: PRNGKeyArray
-    horizon: int
-    draws: int
-    lookup: Lookup  # with the regressors' future values
-
-    @property
-    def seed(self) -> list[int]:
-        return seed_of(self.key)
+FLAGGED = 4.0  # standard deviations
 
 
-class Components(NamedTuple):
-    """Draws of one series' terms, in the data's units, and of its parameters that are paths."""
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A model fitted to every series. It is immutable, and `jts.forecast` takes it.
 
-    row: int
-    parts: dict[str, Float[np.ndarray, "draws steps"]]
-    moving: dict[str, Float[np.ndarray, "draws steps"]]
+    With a hierarchy, the series are its nodes.
+    """
 
+    series: TimeSeries
+    model: Block  # with the terms of its regressors and holidays
+    method: Method
+    status: np.ndarray
+    floors: np.ndarray  # zero where forecasts are kept from going negative, else −inf
+    constants: np.ndarray  # the forecast of each series that needs no model; NaN for the others
+    whole: np.ndarray  # whether each series' draws are whole numbers
+    parts: tuple[Part, ...]  # one, unless this is an average of models
+    options: Options
+    data: TimeSeries | None  # as given. An average of models cannot be made again, and has none.
+    runtime: Runtime = dataclasses.field(default_factory=devices.chosen)
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Part:
-    """The arrays have an entry for each of `rows`."""
-
-    model: Block
-    features: Features
-    posterior: Posterior
-    shares: Float[np.ndarray, " n"]  # of each series' paths, in an average of models
-    weighed: Float[np.ndarray, " n"]  # the bank's effective size, when it last chose candidates
-
-    @staticmethod
-    def of(model: Block, features: Features, found: Posterior) -> "Part":
-        ones = np.ones(len(features.rows))
-        return Part(
-            model,
-            features,
-            found,
-            ones,
-            np.asarray(found.found.effective_size) if found.found else ones,
-        )
+    def __post_init__(self) -> None:
+        for array in (self.status, self.floors, self.constants, self.whole):
+            array.flags.writeable = False
 
     @property
-    def rows(self) -> np.ndarray:
-        """The positions of its series in the table."""
-        return self.features.rows
+    def hierarchy(self) -> Hierarchy | None:
+        return self.options.hierarchy
 
-    @functools.cached_property
-    def report(self) -> pd.DataFrame:
-        """The columns of `diagnostics.BLANK`, indexed by `rows`."""
-        columns = diagnostics.of(self.features.space, self.posterior)
-        return pd.DataFrame(
-            {n: np.broadcast_to(c, len(self.rows)) for n, c in columns.items()}, self.rows
+    @property
+    def reconcile(self) -> str | None:
+        return self.options.reconcile
+
+    @property
+    def forecastable(self) -> np.ndarray:
+        return np.isin(self.status, FORECASTABLE)
+
+    @property
+    def log_evidence(self) -> np.ndarray:
+        """The log marginal likelihood of each series, under the model's own prior and in full.
+
+        It is conditional on the first value where the model leaves the level open. Where the
+        overall scale is integrated out, its prior is 1/σ. `jts.compare` puts models on equal terms.
+        Only the bank and nested sampling give it.
+        """
+        return np.where(self.status == Status.FAILED, -np.inf, self._report["log_evidence"])
+
+    def running(self, device: Device | None, precision: Precision | None) -> Runtime:
+        """The choices of a call, then those of `jts.using`, and then this fit's own."""
+        return Runtime(device, precision).over(devices.chosen()).over(self.runtime)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """A row for each series: its method, evidence, effective size, R-hat and divergences."""
+        table = self._report.drop(columns=["failed", "sound"])
+        return self.series.labels.native(
+            with_keys(self.series.labels, np.arange(len(table)), table)
         )
 
-    @functools.cached_property
-    def loadings(self) -> Float[np.ndarray, "n window"] | None:
-        """Shocks are shared step by step, so only among the series that end when most do."""
-        ends = self.features.series.rows.lasts[self.rows]
-        lasts, counts = np.unique(ends, return_counts=True)
-        if counts.max() < 2 or self.features.space.shared:
-            return None
+    def parameters(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
+        """A row for each series and parameter, in the units of the data under their transform."""
+        levels, labels = checked_levels(quantiles), self.series.labels
+        return labels.native(parameters.table(labels, self.drawn(), levels))
+
+    def to_arviz(self) -> Any:
+        """The parameters' draws, by chain, with the diagnostics in the posterior's attributes."""
+        drawn, (part, *_) = self.drawn(), self.parts
+        draws, divergent = part.posterior.draws, None
+        if draws and np.ndim(draws.divergent) > 1 and len(self.parts) == 1:
+            members = pd.Index(part.rows).get_indexer(self._sources[[row for row, _ in drawn]])
+            divergent = (
+                draws.divergent[..., None]
+                if part.posterior.places
+                else np.moveaxis(draws.divergent[members], 0, -1)
+            )
+        return parameters.to_arviz(self.series.labels, drawn, self._report, divergent)
+
+    def drawn(self, names: Sequence[str | Key] = ()) -> Drawn:
+        """The position and parameter draws of each series that has a model, or of those named."""
+        rows, wanted = self._chosen(names, INFERRED)
         with eagerly():
-            errors = posterior.errors(self.features.space, self.posterior, self.features.history())
-        return np.asarray(
-            paths.loadings(errors * (ends == lasts[counts.argmax()])[:, None]), np.float32
-        )
-
-    def take(self, members: np.ndarray) -> "Part":
-        own = (
-            self.features.take(members),
-            self.posterior.take(members),
-            self.shares[members],
-            self.weighed[members],
-        )
-        return Part(self.model, *own)
-
-    def past(self, steps: int) -> Past:
-        """Cut or padded to so many steps."""
-        more = [(0, 0), (0, max(steps - self._past.expected.shape[1], 0))]
-        return jax.tree.map(
-            lambda leaf: np.pad(leaf[:, :steps], more, constant_values=np.nan), self._past
-        )
-
-    def sample(self, request: Request, wanted: np.ndarray, keep: Any = None) -> Iterator[Batch]:
-        """Batches of the series where the table's mask `wanted` is true, with their paths."""
-        members, features = (
-            np.flatnonzero(wanted[self.rows]),
-            dataclasses.replace(self.features, lookup=request.lookup),
-        )
-        table = features.future(request.horizon, request.draws, alone=bool(self.posterior.found))
-        shape = request.horizon, request.draws
-        if len(members):
-            for places, drawn in posterior.sample(
-                request.key,
-                features.space,
-                self.posterior,
-                table,
-                members,
-                shape,
-                self.loadings,
-                keep,
-            ):
-                yield self.rows[members[places]], drawn
-
-    def parameters(self, wanted: np.ndarray) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-        """Each series' row, and its parameters' draws by chain."""
-        return self._each(posterior.parameters, jax.random.key(0), wanted)
-
-    def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
-        space = self.features.space
-        labels = tuple(map(self._label, space.columns))
-        names = Layout.of(space, labels).names
-        for row, (totals, moving) in self._each(posterior.parts, key, wanted, count, labels):
-            parts = np.diff(totals, axis=1, prepend=0).swapaxes(0, 1)
-            yield Components(row, dict(zip(names, parts, strict=True)), moving)
-
-    def effects(
-        self,
-    ) -> tuple[list[str], Iterator[tuple[np.ndarray, Float[np.ndarray, "n names draws"]]]]:
-        """Of the regressors and holidays, as shares of the usual values, in batches."""
-        space, (_, named) = self.features.space, self.features.lookup.inputs.holiday_columns
-        slotted = self.posterior.found and any(
-            p.by == "holiday" and not p.times for p in space.places
-        )
-        plain = [
-            at
-            for at, column in enumerate(space.columns)
-            if column.kind in ("spread", "model", "data")
+            found = dict(pair for part in self._alone(wanted) for pair in part.parameters(wanted))
+        order = {
+            name: place
+            for part in self.parts
+            for place, name in enumerate(part.features.space.names)
+        }
+        return [
+            (
+                row,
+                dict(
+                    sorted(
+                        found[self._sources[row]].items(),
+                        key=lambda pair: order.get(pair[0], len(order)),
+                    )
+                ),
+            )
+            for row in rows
         ]
-        names = [space.columns[at].name for at in plain] + (named if slotted else [])
-        plain += range(len(space.columns), len(space.columns) + len(names) - len(plain))
-        stream = posterior.effects(
-            jax.random.key(0), space, self.posterior, self.features.history(), EFFECT_DRAWS
-        )
-        return names, ((members, drawn[:, plain]) for members, drawn in stream)
 
-    def describe(self) -> pd.DataFrame:
-        """Each series' transform, components and note, in words, indexed by `rows`."""
-        parameters = (
-            None
-            if self.posterior.found
-            else dict(self.parameters(np.ones(self.rows.max() + 1, bool)))
-        )
-        drawn = [parameters[row] for row in self.rows] if parameters else None
-        return pd.DataFrame(description.of(self.features, self.posterior, drawn), self.rows)
+    def components(
+        self, names: Sequence[str | Key], key: PRNGKeyArray, count: int
+    ) -> Iterator[Components]:
+        """Draws of the terms of the same series, in no fixed order. See `jts.decompose`."""
+        rows, wanted = self._chosen(names, [*INFERRED, Status.CONSTANT])
+        for row in rows[self.status[rows] == Status.CONSTANT]:
+            level = np.full((1, self.series.lengths[row]), self.constants[row])
+            yield Components(row, {"constant": level}, {})
+        sources = self._sources[rows]
+        for part in self._alone(wanted):
+            for found in part.components(wanted, key, count):
+                yield from (found._replace(row=row) for row in rows[sources == found.row])
 
-    @functools.cached_property
-    def _past(self) -> Past:
+    def _alone(self, wanted: np.ndarray) -> tuple[Part, ...]:
+        if any((part.shares[wanted[part.rows]] < 1).any() for part in self.parts):
+            raise InputError("An average of models has no one posterior to show. Fit one of them.")
+        return self.parts
+
+    def _chosen(self, names: Sequence[str | Key], among: list) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of those with such a status, and a mask of the series fitted for them."""
+        rows = np.array(self.series.labels.find([names] if isinstance(names, str) else names, {}))
+        if not len(rows := rows[np.isin(self.status[rows], among)]):
+            raise InputError("No model was fitted to these series. See Fit.summary.")
+        return rows, np.isin(np.arange(len(self.status)), self._sources[rows])
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each series: its keys, size, transform, components and status, in words."""
+        return self.series.labels.native(self._summary)
+
+    @property
+    def _summary(self) -> pd.DataFrame:
+        rows = self.series.rows
+        counts = np.count_nonzero(~np.isnan(rows.values), axis=1)
+        notes = [[NOTES[status]] if status in NOTES else [] for status in self.status]
+        transforms, components = np.full((2, len(counts)), "", object)
+        if self.parts:
+            with eagerly():
+                words = leading(self.parts, [part.describe() for part in self.parts])
+            transforms[words.index], components[words.index] = (
+                words["transform"],
+                words["components"],
+            )
+            for row, note in words["note"][words["note"] != ""].items():
+                notes[row].append(note)
+        fitted = np.isin(self.status, INFERRED)
+        for row in np.flatnonzero(fitted & (self.floors == 0)):
+            notes[row].append("never negative, so neither is the forecast")
+        columns = {
+            "values": counts,
+            "missing": rows.lengths - counts,
+            "transform": np.where(fitted, transforms[self._sources], ""),
+            "components": np.where(fitted, components[self._sources], ""),
+            "status": self.status.astype(str),
+            "notes": ["; ".join(notes[source]) for source in self._sources],
+        }
+        return pd.concat([self.series.keys, pd.DataFrame(columns)], axis=1)
+
+    def fitted(self) -> TimeSeries:
+        """Each entry as predicted one step ahead. A series' first value predicts itself.
+
+        In a hierarchy these are each node's own predictions, which are not reconciled.
+        """
+        outcome = Outcome(self.status, self.floors, self.constants, self.whole, self.parts)
+        return self.series.with_values(
+            outcome.predictions(self.series.values.shape[1])[self._sources]
+        )
+
+    def anomalies(self, flagged_only: bool = True) -> pd.DataFrame:
+        """Values with what was `expected` one step ahead, and a `score`: the error in its sds.
+
+        A value is `flagged` if its score is beyond ±4, or it is `set_aside`: more probably a spike
+        than not, so that it barely moved the forecast.
+        """
+        rows = self.series.rows
+        scores, aside = np.full(rows.values.shape, np.nan), np.zeros(rows.values.shape, bool)
+        for part in sorted(self.parts, key=lambda part: part.shares.sum()):
+            past = part.past(len(scores[0]))
+            scores[part.rows], aside[part.rows] = past.scores, past.outliers > 0.5
+        scores, aside = scores[self._sources], aside[self._sources]
+        flagged = aside | (abs(scores) > FLAGGED)
+        cells = np.nonzero(~np.isnan(rows.values) & (flagged | (not flagged_only)))
+        columns = {
+            "expected": self.fitted().values,
+            "score": scores,
+            "flagged": flagged,
+            "set_aside": aside,
+        }
+        table = pd.DataFrame({name: part[cells] for name, part in columns.items()})
+        table.insert(0, self.series.labels.value, rows.values[cells], allow_duplicates=True)
+        labels, times = self.series.labels, self.series.calendar.index(rows.ticks[cells])
+        return labels.native(timed(labels, cells[0], times, table))
+
+    def coefficients(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
+        """The effect of one unit of each regressor, or of one holiday, at the series' mean level.
+
+        `relative` is the mean over that level: under the log, the coefficient itself. `baseline` is
+        the regressor's value from which `jts.decompose` measures its effect.
+        """
+        parts = [
+            part
+            for part in self._alone(np.ones(len(self.status), bool))
+            if part.features.space.columns
+        ]
+        if not (parts and (self.options.inputs.names or self.options.inputs.holidays)):
+            raise InputError("This fit has no regressors or holidays.")
         with eagerly():
-            return posterior.past(
-                self.features.space, self.posterior, self.features.history("Predicting")
+            table = pd.concat(
+                parameters.coefficients(part, checked_levels(quantiles)) for part in parts
             )
-
-    def _each(
-        self, function: Any, key: PRNGKeyArray, wanted: np.ndarray, *more: Any
-    ) -> Iterator[tuple[int, Any]]:
-        members = np.flatnonzero(wanted[self.rows])
-        for places, found in function(
-            key, self.features.space, self.posterior, self.features.history(), members, *more
-        ):
-            yield from (
-                (self.rows[members[place]], take(found, at)) for at, place in enumerate(places)
-            )
-
-    def _label(self, column: Column) -> str:
-        general, named = self.features.lookup.inputs.holiday_columns
-        if column.name in (*general, *named, HOLIDAY_LEVEL):
-            return "holidays"
-        lent = column.name in self.features.lent.seasons
-        return (
-            "delays"
-            if column.kind == "delay"
-            else column.name.split(" ", 1)[1]
-            if lent
-            else column.name
+        rows = np.flatnonzero(np.isin(self._sources, table.index))
+        table = (
+            pd.DataFrame({"row": rows}, self._sources[rows])
+            .join(table)
+            .sort_values("row", kind="stable")
+        )
+        return self.series.labels.native(
+            with_keys(self.series.labels, table.pop("row").to_numpy(), table)
         )
 
+    def __str__(self) -> str:
+        return display.text(repr(self), self._summary)
 
-def leading(parts: tuple[Part, ...], frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """For each series, the row of the part that has the largest share of it."""
-    shares = np.concatenate([part.shares for part in parts])
-    table = pd.concat(frames).iloc[np.argsort(-shares, kind="stable")]
-    return table[~table.index.duplicated()]
+    def _repr_html_(self) -> str:
+        return display.html(repr(self), self._summary)
 
+    def __repr__(self) -> str:
+        counts = pd.Series(self.status.astype(str)).value_counts()
+        tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+        return f"Fit({len(self.status):,} {'nodes' if self.hierarchy else 'series'}: {tally})"
 
-def sample(parts: tuple[Part, ...], request: Request, wanted: np.ndarray) -> Iterator[Batch]:
-    """Each series takes whole paths from its parts, in their shares."""
-    shares = np.zeros((len(wanted), len(parts)))
-    for number, part in enumerate(parts):
-        shares[part.rows, number] = part.shares
-    several = np.count_nonzero(shares, axis=1) > 1
-    for part in parts:
-        yield from part.sample(request, wanted & ~several)
-    rows, size = np.flatnonzero(wanted & several), max(HELD // (request.horizon * request.draws), 1)
-    for start in range(0, len(rows), size):
-        turns = (
-            np.random.default_rng(request.seed).permutation(request.draws) + 0.5
-        ) / request.draws
-        chunk = rows[start : start + size]
-        paths = np.empty((len(chunk), request.horizon, request.draws))
-        owners = np.sum(np.cumsum(shares[chunk], axis=1)[..., None] < turns, axis=1)
-        for number, part in enumerate(parts):
-            own = request._replace(key=jax.random.fold_in(request.key, number))
-            for batch, drawn in part.sample(own, np.isin(np.arange(len(wanted)), chunk)):
-                places = np.searchsorted(chunk, batch)
-                paths[places] = np.where(owners[places, None] == number, drawn, paths[places])
-        yield chunk, paths
+    @property
+    def _report(self) -> pd.DataFrame:
+        report = (
+            leading(self.parts, [p.report for p in self.parts]) if self.parts else pd.DataFrame()
+        )
+        table = report.reindex(self._sources, columns=list(diagnostics.BLANK)).reset_index(
+            drop=True
+        )
+        return table.assign(
+            method=table["method"].astype(TEXT).fillna(""), status=self.status.astype(str)
+        )
+
+    @property
+    def _sources(self) -> np.ndarray:
+        """The series that was fitted on behalf of each."""
+        return self.hierarchy.twins if self.hierarchy else np.arange(len(self.status))

@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any, Unpack
 
-from jts.api.fit import Fit, fit_with
+from jts.api.fit import fit_with
+from jts.api.results import Fit
 from jts.choices import Device, Precision
 from jts.data import merging
 from jts.data.parsing.table import Options, Table

@@ -66,7 +66,7 @@ def candidates(key: PRNGKeyArray, count: int, dimensions: int) -> Float[Array, "
     return ndtri(((lattice(count, dimensions) + shift) % 1).astype(float).clip(EDGE, 1 - EDGE))
 
 
-def normalised(log_weights: Float[Array, "*n k"]) -> Float[Array, "*n k"]:
+def normalised(log_weights: Float[Any, "*n k"]) -> Float[Any, "*n k"]:
     """Rows that sum to one. A row with no finite entry is all zeros. In NumPy or JAX."""
     xp = log_weights.__array_namespace__()
     top = xp.max(log_weights, axis=-1, keepdims=True)

@@ -14,10 +14,11 @@ import numpy as np
 import jts
 from jts.api import lending
 from jts.api.features import Features
-from jts.api.fit import Fit, fit_with
+from jts.api.fit import fit_with
 from jts.api.inputs import Inputs
 from jts.api.options import Options
-from jts.api.results import Part
+from jts.api.parts import Part
+from jts.api.results import Fit
 from jts.blocks import priors, regression
 from jts.data import calendar, holidays, labels
 from jts.data.timeseries import TimeSeries
