@@ -38,9 +38,15 @@ BANKS: dict[Pace, Bank] = {
     "monthly": dataclasses.replace(
         _SHARED, trust=200.0, memory=40.0, leads=(2, 5, 11), foresight=0.25, agreement=0.0
     ),
-    "weekly": dataclasses.replace(_SHARED, trust=40.0, memory=200.0, leads=(3, 7, 15)),
-    "daily": dataclasses.replace(_SHARED, trust=40.0, memory=400.0, leads=(3, 10, 31)),
-    "hourly": dataclasses.replace(_SHARED, trust=30.0, memory=1500.0, leads=(5, 25, 121)),
+    "weekly": dataclasses.replace(
+        _SHARED, trust=40.0, memory=200.0, leads=(3, 7, 15), generations=4
+    ),
+    "daily": dataclasses.replace(
+        _SHARED, trust=40.0, memory=400.0, leads=(3, 10, 31), generations=4
+    ),
+    "hourly": dataclasses.replace(
+        _SHARED, trust=30.0, memory=1500.0, leads=(5, 25, 121), agreement=0.2, generations=4
+    ),
 }
 
 

@@ -59,7 +59,8 @@ def automatic(
     continuous = Sum((*writer.terms(), noise, Volatility(LogUniform(*priors.volatility))))
     if not transforms:
         return continuous
-    signal = Sum(dataclasses.replace(writer, unit=priors.count_unit).terms())
+    calmer = dataclasses.replace(priors, fast_chance=priors.count_fast_chance)
+    signal = Sum(_Writer(kind, calmer, periods, known, priors.count_unit).terms())
     return Either(
         Censored(Transformed(continuous, ("none", "sqrt", "log"), KNEE)),
         Counts(signal, LogUniform(*priors.dispersion)),

@@ -93,9 +93,10 @@ class Priors:
     freedom: Range = (4, 40)
     volatility: Range = (20, 300)
     spikes: Range = (1e-4, 1e-2)
-    count_unit: float = 10.0  # the sizes for counts, over the others
-    count_chance: float = 0.6
-    dispersion: Range = (0.003, 0.5)
+    count_unit: float = 20.0  # the sizes for counts, over the others
+    count_chance: float = 0.85
+    count_fast_chance: float = 0.1  # dispersion does much the same
+    dispersion: Range = (0.01, 2.0)
 
 
 PRIORS: dict[Pace, Priors] = {
@@ -136,11 +137,13 @@ PRIORS: dict[Pace, Priors] = {
         slope=None,
         fast_steps=(3, 50),
         slow_steps=(50, 1300),
-        season=(1, 4.0),
+        slow=(0.1, 5.0),
+        season=(1, 15.0),
         drift=(0.02, 0.4),
-        slots=(0.14, 4.5),
+        slots=(0.14, 15.0),
+        slot_drift=(0.01, 0.6),
         own=None,
-        noise=(0.05, 1.0),
+        noise=(0.02, 1.0),
         volatility=(30, 1000),
     ),
 }

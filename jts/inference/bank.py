@@ -104,7 +104,9 @@ def continued(problem: Problem, _: Any, row: Panel, old: Particles) -> tuple[Par
         (each.log_likelihood, each.score(problem.bank)) for each in (old.worth, new.worth)
     )
     gains = [jnp.where(b > -jnp.inf, a - b, -jnp.inf) for a, b in zip(after, before, strict=True)]
-    log_probability = logsumexp(old.log_weights + gains[0]) - logsumexp(old.log_weights)
+    # The evidence goes by the plain likelihood, whatever tempers the weights.
+    plain = jnp.where(before[0] > -jnp.inf, old.log_weights - before[1] + before[0], -jnp.inf)
+    log_probability = logsumexp(plain + gains[0]) - logsumexp(plain)
     return new._replace(log_weights=old.log_weights + gains[1]), log_probability
 
 

@@ -63,7 +63,11 @@ class Weighted(NamedTuple):
 def candidates(key: PRNGKeyArray, count: int, dimensions: int) -> Float[Array, "count k"]:
     """Standard normal scores that spread evenly: a lattice, shifted at random."""
     shift = jax.random.uniform(key, (1, dimensions), jnp.float32)
-    return ndtri(((lattice(count, dimensions) + shift) % 1).astype(float).clip(EDGE, 1 - EDGE))
+    return ndtri(
+        ((lattice(count, dimensions).astype(np.float32) + shift) % 1)
+        .astype(float)
+        .clip(EDGE, 1 - EDGE)
+    )
 
 
 def normalised(log_weights: Float[Any, "*n k"]) -> Float[Any, "*n k"]:

@@ -32,6 +32,8 @@ LARGEST_COUNT = 60.0
 FIRST_VALUES = 7
 # In measuring, a robust model takes no value for more than this many times the typical one.
 WILD = 10
+# The first guess of a one-step error is at least this share of a step, which a trend may take.
+SMOOTHEST = 0.1
 
 
 class Support(NamedTuple):
@@ -235,4 +237,4 @@ def _noise(space: Space, z: Any, used: Any, step: Any) -> Float[Any, "n transfor
             moved = used[..., -moves.shape[2] :] & (moves > 0)
             size = mean_of(xp.sqrt(moves), moved) ** 2
             best = xp.where(moved.sum(axis=2) > SHORT, xp.minimum(best, size), best)
-    return xp.maximum(best, 1e-2 * step)
+    return xp.maximum(best, SMOOTHEST * step)

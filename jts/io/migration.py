@@ -6,7 +6,10 @@ from typing import Any
 def from_first(text: dict[str, Any]) -> dict[str, Any]:
     """The history and the options. The state was another model's, so it is fitted again."""
     recipe = text["recipe"]["fields"]
-    how, inputs = recipe["how"]["fields"], (recipe["inputs"] or {"fields": {}})["fields"]
+    how, inputs = (
+        recipe["how"]["fields"],
+        (recipe["inputs"] or {"fields": {"regressors": []}})["fields"],
+    )
     automatic, settings = how["seasons"] is not None, how["method"]["fields"]
     usual = automatic and (settings["candidates"], settings["pooling"]) == (256, 40)
     options = {

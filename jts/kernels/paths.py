@@ -154,7 +154,8 @@ def sample(
     def step(carry: tuple, inputs: tuple) -> tuple[tuple, Array]:
         (moments, states, coefficients, directions), (t, now, (reach, width), mixes) = carry, inputs
         design, slots = (filtering.chosen(lanes.kinds, x) for x in (now.design, now.loadings))
-        mean, variance, gain = predicted(system, moments, design)
+        mean, dense, gain = predicted(system, moments, design)
+        variance = dense
         events: Any = 0.0
         for number, row in enumerate(filtering.visited(state, now.places)):
             table, place = system.tables[number], now.places[number]
@@ -168,6 +169,10 @@ def sample(
             events += (
                 system.signal(direction.states, direction.coefficients, design) * impulse.amounts
             )
+        if counts:
+            # A count's mean grows with the doubt about its rate, which must not make it rise.
+            first = predicted(system, state.moments, design)[1] + variance - dense
+            mean += steady * (jnp.log1p(first / 2) - jnp.log1p(variance / 2))
         memory = lanes.scale_prior.discount ** (t.astype(dtype) * SCALE_RETURN)
         scale = jnp.where(
             lanes.scale_prior.passing_weight > 0, usual + (latest - usual) * memory, latest

@@ -69,10 +69,12 @@ class Record(NamedTuple):
         """With one step's errors: `misses` in the data; `near` and `far` in the signal."""
         origins = (age - age % ladder.leads).astype(far.dtype)
         weights = seen * origins**2 / (origins**2 + ladder.settling**2)
-        losses = (jnp.sqrt(misses**2 + ladder.resolution**2) - ladder.resolution) ** LOSS_POWER
+        losses = (misses**2 + ladder.resolution**2) ** (
+            LOSS_POWER / 2
+        ) - ladder.resolution**LOSS_POWER
         return self._replace(
             weights=self.weights * fading + weights,
-            losses=self.losses * fading + weights[:, None] * losses,
+            losses=self.losses * fading + weights[:, None] * jnp.maximum(losses, 0),
             spreads=self.spreads * fading + weights[:, None] * jnp.sqrt(abs(far)),
             near=self.near * fading + weights[:, None] * jnp.sqrt(abs(near)),
         )

@@ -77,7 +77,7 @@ def test_a_season_of_thousands_of_steps_is_followed():
     y = (truth + np.random.default_rng(1).normal(0, 0.5, len(t)))[:5000]
     y[2940:2960] = np.nan
     long = jts.fit(jts.TimeSeries.from_array(y), season=2500)
-    np.testing.assert_allclose(jts.forecast(long, 100).mean[0], truth[5000:], atol=0.6)
+    assert abs(jts.forecast(long, 100).mean[0] - truth[5000:]).mean() < 0.35
 
 
 def test_smooth_data_that_always_return_do_not_get_a_random_walks_intervals():

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 from scipy import signal, stats
 
 import jts
@@ -27,17 +28,21 @@ def test_a_prior_combines_with_the_data_and_carries_into_the_forecast():
     fit = jts.fit(
         SERIES, "Intercept()", regressors=PAST, effects={"x": jts.Effect(b.Normal(1, 0.15))}
     )
-    mean, covariance = least_squares()
-    covariance *= np.sum((PAST.y - mean[0] - mean[1] * X[:40]) ** 2) / 37
-    gain = covariance[1] / (covariance[1, 1] + 0.15**2)
-    mean, covariance = mean + gain * (1 - mean[1]), covariance - np.outer(gain, covariance[1])
+    # With the level flat and p(σ) ∝ 1/σ, the likelihood of the slope is its sum of squares^(−39/2).
+    slopes, x, y = np.linspace(0, 3, 601), X[:40] - X[:40].mean(), PAST.y - PAST.y.mean()
+    squares = np.sum((y.to_numpy() - slopes[:, None] * x) ** 2, axis=1)
+    weights = special.softmax(-39 / 2 * np.log(squares) - (slopes - 1) ** 2 / 2 / 0.15**2)
+    slope = weights @ slopes
+    variance = weights @ (slopes - slope) ** 2
     found = fit.coefficients().iloc[0]
-    assert found["mean"] == pytest.approx(mean[1], abs=0.02)
-    assert found["sd"] == pytest.approx(covariance[1, 1] ** 0.5, rel=0.08)
+    assert found["mean"] == pytest.approx(slope, abs=0.02)
+    assert found["sd"] == pytest.approx(variance**0.5, rel=0.08)
     forecast = jts.forecast(fit, 2, draws=8192, future=NEXT.assign(x=30.0))
-    assert forecast.mean[0, 1] == pytest.approx(mean @ [1, 30], abs=0.5)
+    assert forecast.mean[0, 1] == pytest.approx(
+        PAST.y.mean() + slope * (30 - X[:40].mean()), abs=0.5
+    )
     assert forecast.draws[:, 0, 1].std() == pytest.approx(
-        (900 * covariance[1, 1] + 1) ** 0.5, rel=0.1
+        (900 * variance + weights @ squares / 37) ** 0.5, rel=0.1
     )
 
 

@@ -9,6 +9,7 @@ import jts
 from jts import blocks as b
 from jts.inference.density import Data, Density
 from jts.kernels import mixing
+from jts.inference.space import Space
 from jts.kernels.precision import eagerly
 
 pytestmark = pytest.mark.usefixtures("released")
@@ -22,7 +23,7 @@ GROWING = "exp(GlobalTrend(-1, 0.1))"
 def log_likelihood(text, z=(), y=Y):
     with eagerly():
         data = Data(y, np.arange(len(y), dtype=float), len(y) - 1.0, 1.0, 1.0, 0.1, 10.0, 0.0)
-        density = Density.of(b.parse(text))
+        density = Density.of(Space.of(b.parse(text)))
         return jax.jit(jax.vmap(density.log_likelihood, (0, None)))(np.atleast_2d(z), data)
 
 

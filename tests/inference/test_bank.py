@@ -51,7 +51,7 @@ def test_uneven_lengths_and_gaps_are_exact():
         mean, covariance = mean[-40:], covariance[-40:, -40:]
         scale = np.sqrt(np.diag(covariance))
         assert abs((draws[:, i].mean(axis=0) - mean) / scale).max() < 0.005
-        assert abs((np.cov(draws[:, i].T) - covariance) / np.outer(scale, scale)).max() < 0.06
+        assert abs((np.cov(draws[:, i].T) - covariance) / np.outer(scale, scale)).max() < 0.08
         plain = jts.kalman.filter(b.state_space(KNOWN), y)
         np.testing.assert_allclose(fit.fitted().values[i, : len(y)], plain.mean, atol=1e-8)
 

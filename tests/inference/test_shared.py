@@ -10,6 +10,7 @@ from jts import blocks as b
 from jts.inference.density import Data, Density
 from jts.inference.shared import joint
 from jts.inference.shared.groups import Groups
+from jts.inference.space import Space
 from jts.kernels.precision import eagerly
 
 pytestmark = pytest.mark.usefixtures("released")
@@ -67,14 +68,16 @@ def test_the_fast_path_agrees_with_nuts():
 
 def test_pooled_scores_keep_their_prior_and_subsampling_is_unbiased():
     with eagerly():
-        density = Density.of(b.parse("Intercept(0) + Noise(Pooled(LogUniform(0.5, 2), by='o'))"))
+        density = Density.of(
+            Space.of(b.parse("Intercept(0) + Noise(Pooled(LogUniform(0.5, 2), by='o'))"))
+        )
         places, _, size = joint.Places.of(density, Groups(KEYS), 5)
         u = np.random.default_rng(0).normal(size=(20_000, size))
         z = jax.vmap(lambda u: jax.vmap(lambda own: own.scores(u, 5))(places))(u)[..., 0]
         expected = 0.5 * (O[:, None] == O) + 0.5 * np.eye(6)
         np.testing.assert_allclose(np.cov(np.asarray(z).T), expected, atol=0.04)
 
-        inputs = density, jax.numpy.asarray(simulated(5)), Data(None, np.arange(5.0), *np.ones(6))
+        inputs = density, Data(jax.numpy.asarray(simulated(5)), np.arange(5.0), *np.ones(6))
         places, keys = jax.device_put(places), jax.random.split(jax.random.key(0), 4000)
         some = jax.jit(
             jax.vmap(
