@@ -5,6 +5,11 @@ import jax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
+from jts.kernels import compiling, programs
+
+# Most of the tests' time is compilation. The commands that they run keep the usual level.
+compiling.OPTIONS["xla_backend_optimization_level"] = compiling.HASTY
+
 
 @pytest.fixture
 def notes(caplog):
@@ -15,9 +20,13 @@ def notes(caplog):
 
 @pytest.fixture(scope="session", autouse=True)
 def kept_kernels(tmp_path_factory):
-    """Most of the tests' time is compilation, so they and their commands share a cache."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("kernels"))
-    jax.config.update("jax_compilation_cache_dir", folder)
+    """The workers and their commands share one cache of traced and compiled programs."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "kernels"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    programs.keep_in(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     compilation_cache.reset_cache()
 

@@ -93,7 +93,7 @@ class _Writer:
         return (*(term for part in parts for term in part), Spikes(LogUniform(*self.priors.spikes)))
 
     def _levels(self) -> Iterator[Block]:
-        p, passing = self.priors, Shifts(LogUniform(*self.priors.passing_shifts))
+        p = self.priors
         slope: Block = Shifts(LogUniform(*p.shifts))
         if p.damped:
             damped = AR1(coefficient=Uniform(*p.damping), scale=self.size(p.damped))
@@ -106,10 +106,13 @@ class _Writer:
             slope += Maybe(lasting, p.slope_chance)
         yield RandomWalk(slope, self.size(p.level))
         fast = MeanReverting(
-            None if p.slow else passing, LogUniform(*p.fast_steps), self.size(p.fast)
+            p.fast_shifts and Shifts(LogUniform(*p.fast_shifts)),
+            LogUniform(*p.fast_steps),
+            self.size(p.fast),
         )
         yield Maybe(fast, p.fast_chance) if p.fast_chance < 1 else fast
         if p.slow:
+            passing = Shifts(LogUniform(*p.slow_shifts))
             yield MeanReverting(passing, LogUniform(*p.slow_steps), self.size(p.slow))
 
     def _seasons(self) -> Iterator[Block]:

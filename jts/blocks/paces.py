@@ -44,9 +44,10 @@ class Priors:
     fast: Range = (0.17, 1.7)
     fast_steps: Range = (0.5, 8)
     fast_chance: float = 1.0
+    fast_shifts: Range | None = None
     slow: Range | None = (0.1, 2.2)
     slow_steps: Range = (4, 100)
-    passing_shifts: Range = (1e-7, 3e-3)
+    slow_shifts: Range = (1e-7, 3e-3)
     # The shortest season.
     season: Range = (0.2, 6.0)
     drift: Range = (0.01, 0.25)
@@ -111,6 +112,7 @@ PRIORS: dict[Pace, Priors] = {
         fast=(0.1, 2.0),
         fast_steps=(0.8, 30),
         fast_chance=0.5,
+        fast_shifts=(1e-7, 3e-3),
         slow=None,
         season=(0.08, 6.0),
         drift=(0.04, 0.4),
@@ -134,7 +136,9 @@ PRIORS: dict[Pace, Priors] = {
     "hourly": Priors(
         level=(0.0006, 0.06),
         damped=None,
-        slope=None,
+        slope=(0.0005, 0.03),
+        turning=(1e-5, 1e-3),
+        slope_chance=0.2,
         fast_steps=(3, 50),
         slow_steps=(50, 1300),
         slow=(0.1, 5.0),

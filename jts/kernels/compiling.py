@@ -20,7 +20,9 @@ HASTY, USUAL = 0, 1
 # LLVM unrolls a sum of up to this many terms, and only then vectorises what is around it.
 UNROLLED = 12
 # XLA's older code generator takes half the time of its newer one. Later versions have only that.
-OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+OPTIONS: dict[str, Any] = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
 _OURS = contextvars.ContextVar("compiling our own program for a CPU", default=False)
 
 
@@ -102,7 +104,7 @@ def filter_jit(function: Callable[..., R]) -> Callable[..., R]:
 
 def _outermost(compiler: Callable, function: Callable, effort: int | None) -> Callable:
     """Only the outermost `jit` may have options."""
-    options = {"xla_backend_optimization_level": effort, **OLDER_GENERATOR}
+    options = {"xla_backend_optimization_level": effort, **OPTIONS}
     plain, quick = compiler(function), compiler(function, compiler_options=options)
 
     @functools.wraps(function)

@@ -140,11 +140,16 @@ def sample(
     widths = (jnp.ones((horizon, shape[1]), dtype),) * 2
     if state.record and lanes.ladder:
         design = filtering.chosen(lanes.kinds, future.design[0])
-        variance = family.variance(Signal(*predicted(system, state.moments, design)[:2], latest))
+        level, doubt, _ = predicted(system, state.moments, design)
+        variance = family.variance(Signal(level, doubt, latest))
         moves, rest = record.widths(
             state.record, lanes.ladder, system, state.moments, variance, horizon
         )
-        widths = jnp.where(steady, jnp.minimum(moves, 1), moves), jnp.where(steady, 1, rest)
+        # Below a floor, only a tail is seen. The record says little there, and widening that tail
+        # would multiply the mean.
+        hidden = lanes.transform.changes(level) < lanes.ladder.floor
+        moves, rest = (jnp.where(steady | hidden, jnp.minimum(x, 1), x) for x in (moves, rest))
+        widths = moves, jnp.where(steady, 1, rest)
     if system.jumps and state.shift and state.spikes:
         shifts = stream.uniforms(SHIFT, 0, both) < state.shift.chance
         direction = Gain(system.jumps.shares, jnp.zeros_like(state.moments.coefficients))

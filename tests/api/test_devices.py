@@ -111,7 +111,7 @@ def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path):
             host.kill()
     assert more or start("two", frame, 2).wait(100) == 0
     for names in [["0"], ["1"]] if more else [["0", "1"], ["two"]]:
-        # Each host lends seasons from the series that it sees, which without a hierarchy are not all.
+        # Without a hierarchy, a host lends seasons from only the series that it sees.
         pd.testing.assert_frame_equal(
             result(*names), result("one"), rtol=0.1 if names[1:] else 1e-6
         )
@@ -130,10 +130,3 @@ def test_single_precision_loses_no_candidate_to_a_vague_start():
     assert single.status.tolist() == ["ok"]
     ahead = [jts.forecast(fit, 24).mean for fit in (single, double)]
     np.testing.assert_allclose(*ahead, atol=0.01)
-
-
-def test_a_brief_job_gives_the_same_forecast():
-    series = jts.TimeSeries.from_frame(table(12), keys="region,shop")
-    with devices.briefly(True):
-        hasty = jts.forecast(jts.fit(series), 4).mean
-    np.testing.assert_allclose(hasty, jts.forecast(jts.fit(series), 4).mean, rtol=5e-3)

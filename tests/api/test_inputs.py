@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
-from scipy import signal, stats
+from scipy import signal, special, stats
 
 import jts
 from jts import blocks as b
@@ -16,12 +15,6 @@ TABLE = pd.DataFrame({"time": range(46), "x": X, "y": 20 + 2 * X + RNG.normal(si
 PAST, NEXT = TABLE[:40], TABLE[40:].drop(columns="y")
 SERIES = jts.TimeSeries.from_frame(PAST.drop(columns="x"))
 KNOWN = "Intercept() + Noise(1)"
-
-
-def least_squares():
-    design = np.column_stack([np.ones(40), X[:40]])
-    covariance = np.linalg.inv(design.T @ design)
-    return covariance @ design.T @ PAST.y.to_numpy(), covariance
 
 
 def test_a_prior_combines_with_the_data_and_carries_into_the_forecast():

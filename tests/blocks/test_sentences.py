@@ -8,8 +8,8 @@ from scipy import special, stats
 import jts
 from jts import blocks as b
 from jts.inference.density import Data, Density
-from jts.kernels import mixing
 from jts.inference.space import Space
+from jts.kernels import mixing
 from jts.kernels.precision import eagerly
 
 pytestmark = pytest.mark.usefixtures("released")

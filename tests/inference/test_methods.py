@@ -19,7 +19,7 @@ Y = np.cumsum(RNG.normal(size=40)) + RNG.normal(size=40)
 SERIES = jts.TimeSeries.from_array(Y)
 LEVEL = "RandomWalk(scale=dist.Gamma(2, 2)) + Noise(LogUniform(0.1, 10))"
 SHIFT = "Changepoint(Intercept(), Intercept())"
-SHORT = jts.NUTS(chains=2, warmup=150, draws=400)
+SHORT = jts.NUTS(chains=2, warmup=200, draws=600)
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,8 @@ import jts
 from jts.io import outputs, writing
 
 KEYS = ["=1+1", "'=x", "-5", "[red]a$b$", "<b>@x", "\x1b[31m", "007"]
+# It compiles sooner than the automatic model.
+PLAIN = "RandomWalk(scale=1) + Noise(1)"
 
 
 @pytest.fixture
@@ -150,6 +152,7 @@ def test_a_hierarchy_with_numbers_for_keys_is_forecast_by_quarter(run, sales, tm
     table = pd.read_parquet(sales)
     table.assign(area=table.shop.str.len() % 2).to_csv(data := tmp_path / "sales.csv", index=False)
     options = ["--hierarchy", "area/shop", "--per", "quarter", "--plot", tmp_path / "chart.svg"]
+    options += ["--model", PLAIN]
     done = run("forecast", data, "--horizon", 6, *options, "--out", out := tmp_path / "out.csv")
     assert done.returncode == 0 and "10 nodes" in done.stderr
     back = jts.read(out, value="mean", keys="area,shop", total="")
@@ -195,7 +198,7 @@ def test_a_month_by_three_commands(run, sales, tmp_path):
     jts.write(table[table["month"] == "2022-05-01"], new)
     jts.write(table[table["month"] > "2022-04"].drop(columns="units"), tmp_path / "future.csv")
     job = "--horizon", 1, "--future", tmp_path / "future.csv"
-    done = run("forecast", old, "--regressors", "price", *job, "--save", fit)
+    done = run("forecast", old, "--regressors", "price", "--model", PLAIN, *job, "--save", fit)
     notes = done.stderr.splitlines()
     assert (done.returncode, len(set(notes)), done.stderr.count(". Time: ")) == (0, len(notes), 1)
     assert run("update", fit, new, *job, "--out", out).returncode == 0
@@ -205,8 +208,8 @@ def test_a_month_by_three_commands(run, sales, tmp_path):
     assert pd.read_csv(out)["mean"].tolist() == pytest.approx(expected.mean[:, 0])
     refused = run("update", fit, new, *job, "--save", fit)
     assert (refused.returncode, "is the input" in refused.stderr) == (1, True)
-    scores = run("backtest", sales, "--horizon", 2, "--folds", 2, "--by", "step")
-    expected = jts.backtest(jts.read(sales), 2, 2).scores("step")["CRPS"]
+    scores = run("backtest", sales, "--horizon", 2, "--folds", 2, "--by", "step", "--model", PLAIN)
+    expected = jts.backtest(jts.read(sales), 2, 2, model=PLAIN).scores("step")["CRPS"]
     assert pd.read_csv(io.StringIO(scores.stdout))["CRPS"].tolist() == pytest.approx(
         expected.tolist()
     )
@@ -217,6 +220,7 @@ def test_a_month_by_three_commands(run, sales, tmp_path):
 def test_an_interrupt_leaves_the_earlier_output_and_no_draft(number, sales, tmp_path):
     (out := tmp_path / "out.csv").write_text("earlier")
     command = [sys.executable, "-m", "jts", "forecast", sales, "--horizon", "5000", "--out", out]
+    command += ["--model", PLAIN]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None and not list(tmp_path.glob(".*.csv")):
             time.sleep(0.005)
