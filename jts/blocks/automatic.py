@@ -54,7 +54,7 @@ def automatic(
         Seasonal(period)  # refuses an impossible period
     kind = pace(periods, known.days)
     priors = PRIORS[kind]
-    writer = _Writer(kind, priors, periods, known, 1.0)
+    writer = _Writer(kind, priors, periods, known, (1.0, 1.0))
     noise = StudentT(LogUniform(*priors.freedom), writer.size(priors.noise))
     continuous = Sum((*writer.terms(), noise, Volatility(LogUniform(*priors.volatility))))
     if not transforms:
@@ -74,10 +74,12 @@ class _Writer:
     priors: Priors
     periods: list[float]
     known: Known
-    unit: float  # multiplies every size
+    unit: Range  # multiplies the ends of every size
 
     def size(self, ends: Range) -> Any:
-        return Relative(LogUniform(*(float(f"{self.unit * end:.3g}") for end in ends)))
+        return Relative(
+            LogUniform(*(float(f"{a * b:.3g}") for a, b in zip(self.unit, ends, strict=True)))
+        )
 
     def normal(self, ends: Range) -> Any:
         return Relative(Normal(0.0, self.size(ends).value))

@@ -94,10 +94,10 @@ class Priors:
     freedom: Range = (4, 40)
     volatility: Range = (20, 300)
     spikes: Range = (1e-4, 1e-2)
-    count_unit: float = 20.0  # the sizes for counts, over the others
+    count_unit: Range = (4.0, 20.0)  # the ends of the sizes for counts, over the others
     count_chance: float = 0.85
     count_fast_chance: float = 0.1  # dispersion does much the same
-    dispersion: Range = (0.01, 2.0)
+    dispersion: Range = (0.002, 2.0)
 
 
 PRIORS: dict[Pace, Priors] = {

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jts.data.panel import Panel
 from jts.inference import design, lowering
@@ -22,6 +22,8 @@ from jts.kernels.system import anchored
 
 # Far errors are few and noisy in a short series. At this length they get half of their share.
 HALF_FORESIGHT = 10.0
+# Small counts give them this much of their share, since only the likelihood tells the dispersion.
+COUNT_FORESIGHT = 0.5
 
 
 class Filtered(NamedTuple):
@@ -42,6 +44,7 @@ class Worth(NamedTuple):
     losses: Float[Array, "rungs lanes"]  # the log of the absolute errors further ahead
     weights: Float[Array, " rungs"]  # of those
     values: Float[Array, ""]  # their number, faded
+    counts: Bool[Array, ""]  # the series may be one of counts
 
     def by_lane(self, function: Callable[..., Array], *others: "Worth") -> "Worth":
         """With `function` of each field that has an axis of lanes, and of the `others`' too."""
@@ -56,6 +59,7 @@ class Worth(NamedTuple):
             shares = self.weights / (self.weights.sum(axis=-1, keepdims=True) + 1e-30)
             far = -count * jnp.sum(shares[..., None] * self.losses, axis=-2)
             share = bank.foresight * count / (count + HALF_FORESIGHT)
+            share *= jnp.where(self.counts, COUNT_FORESIGHT, 1)[..., None]
             score = (1 - share) * score + share * far
         return jnp.where(self.log_likelihood > -jnp.inf, score / (1 + count / bank.trust), -jnp.inf)
 
@@ -135,7 +139,11 @@ def worth(problem: Problem, lanes: Lanes, found: Filtered) -> Worth:
         (jnp.log(record.losses + 1e-30), record.weights) if record else (exact[None][:0], exact[:0])
     )
     sound = jnp.isfinite(exact + recent + losses.sum(axis=0) + state.moments.states.sum(axis=0))
-    return Worth(jnp.where(sound, exact, -jnp.inf).astype(float), recent, losses, weights, count)
+    exact = jnp.where(sound, exact, -jnp.inf).astype(float)
+    counts = found.measures.allowed[-1] & (
+        problem.space.counts is not None or problem.space.observed
+    )
+    return Worth(exact, recent, losses, weights, count, counts)
 
 
 def _integrated(problem: Problem, lanes: Lanes, sums: Sums) -> Array:

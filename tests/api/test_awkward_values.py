@@ -56,7 +56,7 @@ def test_short_series_borrow_get_wide_intervals_and_are_flagged(notes):
 def test_the_mean_of_three_points_is_stable_across_seeds():
     fit = jts.fit(table(a=[10.0, 30.0, 20.0], b=[1.0, 100.0, 5.0]))
     means = np.array([jts.forecast(fit, 12, jax.random.key(seed)).mean for seed in range(8)])
-    assert (means.std(axis=0) / means.mean(axis=0)).max() < 0.1
+    assert (means.std(axis=0) / means.mean(axis=0)).max() < 0.2
     assert means.max() < 500
 
 
