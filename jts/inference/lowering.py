@@ -199,7 +199,7 @@ def first_state(problem: Problem, prior: Prior) -> State:
         tuple(map(table, places, prior.slots)),
         jnp.zeros(len(places), jnp.int32),
         Pending(lane, lane) if space.has_jumps else None,
-        Spikes(lane, lane, lane, lane) if space.has_jumps else None,
+        Spikes(lane, lane, lane, lane, lane) if space.has_jumps else None,
         Sums(lane, lane, lane),
         Sums(lane, lane, lane),
         Record.blank(prior.moments, len(problem.leads)) if problem.leads else None,

@@ -270,7 +270,7 @@ def _surprised(
         state.values[1],
     )
     verdict = stored(verdict)
-    local = surprises.taken_in(local, signal, scale, verdict)
+    local = surprises.taken_in(local, signal, scale, verdict, spikes.run)
     left = (local.error - signal.variance * local.score) * jnp.where(
         censored, surprises.OVERSHOOT, 1
     )
@@ -285,7 +285,7 @@ def _surprised(
         spikes = spikes.added(-0.9 * ((change.size != 0) & (spikes.number > 0.9)), earlier.size)
     (first, *others), spikes = jax.tree.map(
         functools.partial(blend, now.seen),
-        (changes, spikes._replace(last=verdict.spike)),
+        (changes, spikes.after(verdict, local.error)),
         (list(map(Change, before)), state.spikes),
     )
     peaks, none = dict(zip(peaked, others, strict=True)), Change(None, jnp.zeros_like(scale))

@@ -29,6 +29,9 @@ LEAST_CHANGE = 4.0
 # A surprise still moves the state a little, as by Huber's weights with this bend, which fall to a
 # half more at so many sds. Otherwise a state that has been left behind would never catch up.
 HUBER_BEND, HUBER_FADING = 2.0, 10.0
+# A shift makes two surprises in a row. After so many on one side, the filter has lost the series, as at a turn
+# of its trend. The next then counts in full, and for the scale as up to this many usual squares.
+LONGEST_RUN, LOST_SQUARE = 2.0, 30.0
 
 
 class Pending(NamedTuple):
@@ -45,13 +48,20 @@ class Spikes(NamedTuple):
     total: Float[Array, " lanes"]  # of their sizes
     squares: Float[Array, " lanes"]
     last: Float[Array, " lanes"]  # the probability for the last value, which is not yet counted
+    run: Float[Array, " lanes"]  # of surprises on one side in a row, negative if below
 
     def faded(self, factor: Array) -> "Spikes":
-        return Spikes(self.number * factor, self.total * factor, self.squares * factor, self.last)
+        sums = (self.number * factor, self.total * factor, self.squares * factor)
+        return Spikes(*sums, self.last, self.run)
+
+    def after(self, verdict: "Verdict", error: Array) -> "Spikes":
+        side = jnp.sign(error)
+        run = side * (jnp.maximum(self.run * side, 0) + 1) * (1 - verdict.ordinary)
+        return self._replace(last=verdict.spike, run=run)
 
     def added(self, weight: Array, size: Array) -> "Spikes":
         total, squares = self.total + weight * size, self.squares + weight * size**2
-        return Spikes(self.number + weight, total, squares, self.last)
+        return Spikes(self.number + weight, total, squares, self.last, self.run)
 
 
 class Verdict(NamedTuple):
@@ -76,7 +86,7 @@ def judged(
 ) -> Verdict:
     """`values` is how many the sums of the `spikes` run over."""
     error, variance = local.error, local.variance * scale
-    number, total, squares, _ = spikes
+    number, total, squares, *_ = spikes
     rate = (number + PRIOR_VALUES * spike_rate) / (values + PRIOR_VALUES) * (spike_rate > 0)
     rate = jnp.minimum(rate, 0.4)
     centre = total / (number + PRIOR_SPIKES)
@@ -102,7 +112,7 @@ def judged(
     )
 
 
-def taken_in(local: Local, signal: Signal, scale: Array, verdict: Verdict) -> Local:
+def taken_in(local: Local, signal: Signal, scale: Array, verdict: Verdict, run: Array) -> Local:
     """What the filter learns from a value, as far as it was ordinary."""
     ordinary, sds = (
         verdict.ordinary,
@@ -110,7 +120,10 @@ def taken_in(local: Local, signal: Signal, scale: Array, verdict: Verdict) -> Lo
     )
     rest = (1 - ordinary) * jnp.minimum(HUBER_BEND / sds, 1) / (1 + sds / HUBER_FADING)
     rest *= jnp.minimum(1, local.variance / (signal.variance + 1e-20))
-    surprising = SURPRISE_SQUARE * signal.scale * local.weight
+    lost = (run * jnp.sign(local.error) - LONGEST_RUN + 1).clip(0, 1)
+    rest += lost * (1 - ordinary - rest)
+    squares = SURPRISE_SQUARE + lost * jnp.minimum(sds**2, LOST_SQUARE)
+    surprising = squares * signal.scale * local.weight
     return local._replace(
         log_likelihood=verdict.log_likelihood,
         score=ordinary * local.score + rest * local.error / local.variance,
@@ -131,7 +144,7 @@ def settled(chance: Array, size: Array, variance: Array) -> tuple[Pending, Array
 
 def recurring(spikes: Spikes, values: Array) -> tuple[Array, Array, Array]:
     """The rate, mean and sd of future spikes. One alone is taken for an error in the data."""
-    number, total, squares, _ = spikes
+    number, total, squares, *_ = spikes
     mean = total / (number + 1e-6)
     sd = jnp.sqrt(jnp.maximum(squares / (number + 1e-6) - mean**2, 0))
     return jnp.maximum(number - 1, 0) * number / ((number + 1) * (values + 1)), mean, sd
