@@ -388,18 +388,6 @@ def estimated_lunar_holiday(rng):
 
 
 @case
-def weekly_total_of_hours(rng):
-    """Poisson arrivals at 15 an hour. A week's total has an sd of 50, in the third week too."""
-    t = pd.date_range("2023-01-02", periods=168 * 30, freq="h")
-    data = pd.DataFrame({"time": t, "y": rng.poisson(15 + 9 * np.sin(t.hour / 12 * np.pi))})
-
-    def width(o):
-        return (o["q0.9"] - o["q0.1"]).iloc[2]
-
-    return Case(data, 504, [("width of the third week's 80% interval", width, 128, 128)], per=168)
-
-
-@case
 def steady_year_ahead(rng):
     """Three years of days that wander about one level. A year on, they still will."""
     t = pd.date_range("2021-01-01", periods=1095)

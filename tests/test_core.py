@@ -68,6 +68,7 @@ def test_the_log_likelihood_has_its_true_gradient():
     assert slope == pytest.approx((total(0.4001) - total(0.3999)) / 2e-4, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_learned_parameters_and_regressors_run_under_jit():
     x = RNG.normal(size=43)
     model = b.RandomWalk() + b.Regression("x")

@@ -29,8 +29,8 @@ LEAST_CHANGE = 4.0
 # A surprise still moves the state a little, as by Huber's weights with this bend, which fall to a
 # half more at so many sds. Otherwise a state that has been left behind would never catch up.
 HUBER_BEND, HUBER_FADING = 2.0, 10.0
-# A shift makes two surprises in a row. After so many on one side, the filter has lost the series, as at a turn
-# of its trend. The next then counts in full, and for the scale as up to this many usual squares.
+# A shift makes two surprises in a row. After so many on one side the filter has lost the series, as
+# at a turn of its trend. The next counts in full, and for the scale as up to so many usual squares.
 LONGEST_RUN, LOST_SQUARE = 2.0, 30.0
 
 

@@ -84,6 +84,7 @@ def test_three_years_of_weeks_have_a_season_of_52_18():
 
 
 @pytest.mark.parametrize("start", ["2024-03-22", "2024-10-18", "2024-10-17"])
+@pytest.mark.slow
 def test_the_daily_pattern_follows_the_clock_across_daylight_saving(start):
     """The change falls late in the history, or in the last case within the horizon."""
     hours = pd.date_range(start, periods=232 + 48, freq="h", tz="Europe/Berlin")
@@ -130,6 +131,7 @@ def test_two_rows_for_one_key_and_time_are_refused_or_combined():
         ]
 
 
+@pytest.mark.slow
 def test_gaps_cost_little_accuracy_and_leave_the_evidence_defined():
     model = "RandomWalk(scale=0.5) + Seasonal(4, 3.0, 0.1) + Noise(1.0)"
     values = 100 + jts.simulate(model, 64, draws=80).series.values

@@ -40,6 +40,7 @@ def test_a_constant_is_forecast_as_itself(value):
     assert fit.summary().status[0] == "constant"
 
 
+@pytest.mark.slow
 def test_short_series_borrow_get_wide_intervals_and_are_flagged(notes):
     short = {f"new{n}": seasonal(n, n) for n in range(1, 7)} | {"flat": [50.0, 50.0], "zero": [0.0]}
     result = forecast(table(**short, **{f"old{i}": seasonal(i) for i in range(200)}))
@@ -53,6 +54,7 @@ def test_short_series_borrow_get_wide_intervals_and_are_flagged(notes):
     assert "series=new1" in notes()
 
 
+@pytest.mark.slow
 def test_the_mean_of_three_points_is_stable_across_seeds():
     fit = jts.fit(table(a=[10.0, 30.0, 20.0], b=[1.0, 100.0, 5.0]))
     means = np.array([jts.forecast(fit, 12, jax.random.key(seed)).mean for seed in range(8)])

@@ -54,6 +54,7 @@ def test_three_values_and_a_new_key_get_their_groups_season(small):
         assert not alone.summary().components.str.contains("borrowed").any()
 
 
+@pytest.mark.slow
 def test_large_counts_with_a_few_zeros_keep_their_precision():
     rng = np.random.default_rng(0)
     closed = rng.poisson(1000 * np.tile([1, 1, 1, 1, 1.2, 1.5, 0], 10))

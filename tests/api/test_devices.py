@@ -44,6 +44,7 @@ def table(count, steps=30):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_single_precision_agrees_with_double(options):
     frame = table(12 if "by" in options.get("model", "by") else 1)
     frame["units"] = frame["units"].round() if "Poisson" in str(options) else frame["units"]
@@ -74,6 +75,7 @@ def test_an_absent_device_gets_a_message(options, message):
         jts.fit(jts.TimeSeries.from_array([1.5, 2, 4]), **options)
 
 
+@pytest.mark.slow
 def test_an_accelerators_larger_batches_change_nothing(monkeypatch):
     series = jts.TimeSeries.from_frame(table(240), keys="region,shop")
     usual = jts.forecast(jts.fit(series), 3).mean
@@ -82,6 +84,7 @@ def test_an_accelerators_larger_batches_change_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize("more", [[], ["--hierarchy", "region/shop", "--reconcile", "shrinkage"]])
+@pytest.mark.slow
 def test_two_devices_and_two_hosts_give_one_devices_forecast(more, tmp_path):
     frame = table(120)
     frame = frame[frame["shop"].astype(int) % 3 > 0]
@@ -122,6 +125,7 @@ def test_values_that_single_precision_would_round_to_a_point_are_refused():
         jts.fit(jts.TimeSeries.from_array(7e9 + np.arange(20) % 3), precision="float32")
 
 
+@pytest.mark.slow
 def test_single_precision_loses_no_candidate_to_a_vague_start():
     hours, rng = np.arange(400), np.random.default_rng(0)
     series = jts.TimeSeries.from_array(np.sin(hours * np.pi / 12) + 0.02 * rng.normal(size=400))

@@ -71,6 +71,7 @@ def test_the_summary_says_what_was_found(fit):
     assert "trend" not in summary.loc["noise", "components"]
 
 
+@pytest.mark.slow
 def test_a_season_of_thousands_of_steps_is_followed():
     t = np.arange(5100)
     truth = 5 * np.sin(2 * np.pi * t / 2500)

@@ -48,6 +48,7 @@ def test_a_sign_truncates_the_coefficient():
     assert found["q0.999"] < 0 and found["mean"] == pytest.approx(expected, rel=0.12)
 
 
+@pytest.mark.slow
 def test_scenarios_differ_by_the_effect_alone():
     fit = jts.fit(SERIES, "RandomWalk() + Seasonal(4)", regressors=PAST)
     assert fit.coefficients().baseline[0] == pytest.approx(X[:39].mean())
@@ -72,6 +73,7 @@ def test_a_drifting_coefficient_ends_where_the_data_do():
     assert fit.coefficients()["mean"][0] == pytest.approx(4, abs=0.6)
 
 
+@pytest.mark.slow
 def test_weak_regressors_are_named_and_pooling_carries_them(notes):
     rng, frames = np.random.default_rng(1), []
     for shop in range(8):
@@ -115,6 +117,7 @@ def test_a_holidays_date_may_be_a_spreadsheets_count_of_days(days):
     assert table.date.astype(str).tolist() == ["2024-01-05", "2024-01-17"]
 
 
+@pytest.mark.slow
 def test_a_countrys_holidays_have_names_and_windows():
     days = pd.date_range("2021", "2023-12-20")
     y = 10 - 4 * (days.strftime("%m-%d") == "12-24") + 0.1 * RNG.normal(size=len(days))
@@ -138,6 +141,7 @@ def test_bad_inputs_are_named(options, message):
         jts.fit(SERIES, **options)
 
 
+@pytest.mark.slow
 def test_within_a_day_an_effect_builds_up_and_its_coefficient_is_the_lasting_one():
     rng, hours = np.random.default_rng(0), pd.date_range("2024-01", periods=500, freq="h")
     heat = 20 + signal.lfilter([1], [1, -0.95], rng.normal(size=500))
@@ -159,6 +163,7 @@ def shops():
     return table.assign(y=200 - 8 * (table["price"] - 10) + rng.normal(size=len(table)))
 
 
+@pytest.mark.slow
 def test_a_leaf_that_joins_later_does_not_move_its_parents_regressor(shops):
     newcomer = pd.DataFrame({"shop": "new", "time": [46, 47], "price": 30.0, "y": 5.0})
     table = pd.concat([shops, newcomer])
@@ -167,6 +172,7 @@ def test_a_leaf_that_joins_later_does_not_move_its_parents_regressor(shops):
     assert abs(rows["mean"] / rows["actual"] - 1).max() < 0.03
 
 
+@pytest.mark.slow
 def test_a_series_that_stopped_blocks_no_forecast_of_the_others(shops, notes):
     table = shops.query("shop != 'a' or time < 44")
     series = jts.TimeSeries.from_frame(table, time="time", value="y", keys="shop")

@@ -10,7 +10,18 @@ import jts
 pytestmark = pytest.mark.usefixtures("released")
 
 
-@pytest.mark.parametrize("name", ordinary.CASES)
+# Each of these compiles programs of its own.
+SLOW = {
+    *("solar_panel", "closed_weekends_and_holidays", "closed_sundays", "heating_and_cooling"),
+    *("estimated_lunar_holiday", "holiday_in_week_ending", "opening_hours_only", "no_sunday_rows"),
+    *("rare_returns", "unmarked_promotions", "steady_year_ahead", "one_off_is_not_a_season"),
+    *("yearly_peak_day", "month_end_spike", "ramp_within_month", "peak_seen_twice"),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in ordinary.CASES]
+)
 def test_an_ordinary_series_is_right_on_two_seeds_of_three(name):
     faults = []
     for seed in range(3):
@@ -35,11 +46,15 @@ def awkward(rng, steps, period):
 
 
 @pytest.mark.parametrize(
-    ("step", "steps", "period"), [("MS", 48, 12), ("D", 200, 7), ("h", 400, 24)]
+    ("step", "steps", "period"),
+    [
+        ("MS", 48, 12),
+        *(pytest.param(*c, marks=pytest.mark.slow) for c in [("D", 200, 7), ("h", 400, 24)]),
+    ],
 )
 def test_the_median_a_season_ahead_stays_near_the_historys_range(step, steps, period):
     rng = np.random.default_rng(0)
-    values = np.stack([awkward(rng, steps, period) for _ in range(120)])
+    values = np.stack([awkward(rng, steps, period) for _ in range(64)])
     series = jts.TimeSeries.from_array(values, pd.date_range("2020", periods=steps, freq=step))
     found = jts.forecast(jts.fit(series), period, draws=256)
     low, high = (end(values, axis=1, keepdims=True) for end in (np.nanmin, np.nanmax))

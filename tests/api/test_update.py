@@ -45,6 +45,7 @@ def test_the_automatic_models_update_is_a_refit_with_the_same_candidates():
     np.testing.assert_allclose(*(jts.forecast(f, 4).draws for f in (later, refit)), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_appending_moves_the_weights_as_a_refit_would():
     values = 50 + np.cumsum(np.random.default_rng(0).normal(size=42))
     values[30:] += 0.5 * (-1) ** np.arange(12)
@@ -58,6 +59,7 @@ def test_appending_moves_the_weights_as_a_refit_would():
     )
 
 
+@pytest.mark.slow
 def test_a_large_panel_takes_repeats_revisions_newcomers_and_stops(notes):
     values, names = sales(150), [f"s{i}" for i in range(150)]
     fit = jts.fit(monthly(values[:, :62], names))
@@ -80,6 +82,7 @@ def test_a_large_panel_takes_repeats_revisions_newcomers_and_stops(notes):
     np.testing.assert_array_equal(jts.forecast(fit, 3, draws=64).draws, before)
 
 
+@pytest.mark.slow
 def test_a_hierarchy_of_counts_grows_by_a_leaf_and_still_adds_up():
     values = np.random.default_rng(0).poisson(2, (4, 41))
     fit = jts.fit(monthly(values[:3, :39], list("abc")), hierarchy="series")
@@ -139,6 +142,7 @@ def test_an_outlier_does_not_hide_a_shift(place):
     np.testing.assert_allclose(jts.forecast(fit, 3).quantiles(), clean, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_an_outlier_among_small_counts_is_set_aside():
     values = np.random.default_rng(0).poisson(2, 60) * np.append(np.ones(59), 0) + np.append(
         np.zeros(59), 200
@@ -167,6 +171,7 @@ def test_absent_zeros_never_replace_history_or_empty_cells():
 
 
 @pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.slow
 def test_an_outlier_in_either_of_a_repeated_hour_is_set_aside(which):
     hours = pd.date_range("2023-10-20", periods=400, freq="h", tz="Europe/Berlin")
     y = (

@@ -187,6 +187,7 @@ def test_nan_is_skipped(prior, x, at):
 
 
 @every_case
+@pytest.mark.slow
 def test_under_jit_vmap_and_grad(prior, x, at):
     batch = np.stack([x, x[::-1]])
     batch[1, 3] = np.nan

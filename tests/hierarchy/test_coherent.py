@@ -44,6 +44,7 @@ def test_every_path_adds_up_and_follows_the_data(way):
     assert result.to_frame().iloc[0, :2].isna().all()
 
 
+@pytest.mark.slow
 def test_intervals_hold_at_every_level_when_shocks_are_shared():
     """Independent draws would give the total a fifth of its spread."""
     rng = np.random.default_rng(0)
@@ -58,6 +59,7 @@ def test_intervals_hold_at_every_level_when_shocks_are_shared():
     assert 0.75 < total.draws[:, 0, -1].std() / (np.sqrt(6 * 3660) / 4) < 1.2
 
 
+@pytest.mark.slow
 def test_sparse_counts_are_whole_and_not_negative_and_their_total_has_no_bias():
     rng = np.random.default_rng(0)
     rates = rng.lognormal(-1.5, 1, 120)
@@ -198,6 +200,7 @@ def test_series_that_end_at_different_times_have_no_sum():
 
 
 @pytest.mark.parametrize("way", ["balanced", "bottom_up"])
+@pytest.mark.slow
 def test_a_large_leaf_that_fell_to_zero_does_not_drag_its_relatives(way):
     values = sales()
     values[0] *= 10 * (np.arange(48) < 36)

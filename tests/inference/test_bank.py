@@ -142,6 +142,7 @@ def test_refinement_rescues_collapsed_weights_without_bias():
     assert refined.log_evidence[0] == pytest.approx(expected, abs=0.15)
 
 
+@pytest.mark.slow
 def test_numpyro_priors_serve_like_ours():
     series = jts.TimeSeries.from_array(walk(np.random.default_rng(5), 40))
     ours = b.RandomWalk(scale=b.Uniform(0.1, 2), initial=b.Normal(1, 3)) + b.Noise(1)
@@ -178,6 +179,7 @@ def test_priors_that_lack_an_inverse_cdf_are_inverted(prior, truth):
 
 
 @pytest.mark.parametrize("automatic", [False, True])
+@pytest.mark.slow
 def test_intervals_cover_at_their_rates(automatic):
     """Each series' parameters are drawn from the prior, at a scale of its own."""
     model = b.RandomWalk(loc=b.AR1()) + b.Seasonal(4)
@@ -213,6 +215,7 @@ def test_a_given_model_is_not_kept_from_going_negative_unless_asked():
     assert jts.forecast(jts.fit(series, model, allow_negative=False), 9).draws.min() == 0
 
 
+@pytest.mark.slow
 def test_pooling_teaches_a_short_series_what_its_panel_is_like():
     rng = np.random.default_rng(8)
     zigzag = [5.0, 9, 4, 8, 3, 7, 6, 10]

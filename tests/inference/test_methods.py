@@ -48,6 +48,7 @@ def test_methods_agree_with_quadrature(method, exact):
         assert np.isnan(fit.log_evidence[0])
 
 
+@pytest.mark.slow
 def test_forecasts_from_draws_match_the_banks_and_series_are_mapped():
     both = jts.TimeSeries.from_dict({"a": dict(enumerate(Y)), "b": dict(enumerate(Y[:25]))})
     ours = jts.fit(both, LEVEL, method="mh")
@@ -153,6 +154,7 @@ def test_the_automatic_model_decomposes_in_the_datas_units(tmp_path):
     assert len(jts.plot(parts, tmp_path / "parts.png").axes) == 5
 
 
+@pytest.mark.slow
 def test_volatility_is_calibrated():
     """Simulation-based calibration, pooled over the parameters. experiments/grammar.py has more."""
     model = "Zero() + Noise(exp(RandomWalk(0, LogUniform(0.05, 0.5), Normal(0, 1))))"
@@ -212,6 +214,7 @@ def test_an_average_draws_on_each_model_by_its_probability():
     np.testing.assert_allclose(mean.mean(axis=1), 5 * chances[:, 1], atol=0.2)
 
 
+@pytest.mark.slow
 def test_search_finds_each_series_own_structure():
     noise = np.random.default_rng(0).normal(size=(2, 80))
     values = [np.cumsum(noise[0]), noise[1] + 0.2 * np.arange(80) - 5]

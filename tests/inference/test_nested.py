@@ -51,6 +51,7 @@ def test_evidence_and_posterior_of_a_conjugate_model():
     assert result.draws.dtype == np.float64 and not jax.config.jax_enable_x64
 
 
+@pytest.mark.slow
 def test_stated_errors_hold_over_seeds_with_and_without_the_bridge():
     runs = [
         nested.run(jax.random.key(s), normal_means, normal_prior, 2, args=(Y,)) for s in range(60)
@@ -63,6 +64,7 @@ def test_stated_errors_hold_over_seeds_with_and_without_the_bridge():
         assert abs(np.mean(z)) < 0.5 and 0.5 < np.std(z) < 1.3
 
 
+@pytest.mark.slow
 def test_float32_under_vmap_over_data_that_a_closure_holds():
     sets = Y[None] + np.arange(3)[:, None, None]
     results = jax.vmap(lambda y: nested.run(KEY, lambda m: normal_means(m, y), normal_prior, 2))(
@@ -72,6 +74,7 @@ def test_float32_under_vmap_over_data_that_a_closure_holds():
     np.testing.assert_allclose(results.log_evidence, [exact_evidence(y) for y in sets], atol=0.04)
 
 
+@pytest.mark.slow
 def test_modes_get_their_masses():
     centres, masses = np.array([[-3.0, -3, 0], [3, 3, 0], [3, -3, 3]]), np.array([0.6, 0.3, 0.1])
     scales = np.array([0.2, 0.1, 0.1])
@@ -141,6 +144,7 @@ def test_walks_that_cannot_mix_are_reported():
     assert nested.run(KEY, ridge, box, 12, settings=Settings(max_steps=4, draws=1024)).status
 
 
+@pytest.mark.slow
 def test_a_numpyro_model_with_priors_of_every_kind():
     counts, flips = np.array([3, 5, 4]), np.array([1, 1, 0, 1])
 

@@ -81,6 +81,7 @@ def test_a_window_unlearns_what_leaves_it(quick):
     assert_posterior(state, *posterior(y[-20:], x[-20:]))
 
 
+@pytest.mark.slow
 def test_forgetting_discounts_the_past_and_follows_a_shift():
     y, x = stream(150)
     y[100:] += 2
@@ -93,6 +94,7 @@ def test_forgetting_discounts_the_past_and_follows_a_shift():
     )
 
 
+@pytest.mark.slow
 def test_streams_are_mapped_in_float32():
     counts = np.random.default_rng(0).poisson([[1], [5], [30]], (3, 40))
     learner = sequential.Learner(
@@ -155,6 +157,7 @@ def test_the_generating_family_ranks_first_or_second(law):
     assert law.dist.name in table.index[:2] and table.score.iloc[0] > 80 > table.score["expon"]
 
 
+@pytest.mark.slow
 def test_a_narrow_prior_with_no_quantiles_and_observations_that_are_categories():
     counts = np.array([300.0, 100, 50])
     learner = sequential.Learner(

@@ -53,6 +53,7 @@ def test_forecasts_with_known_scales_match_a_dense_gaussian():
     )
 
 
+@pytest.mark.slow
 def test_the_fast_path_agrees_with_nuts():
     series = panel(simulated(16))
     model = "DiscreteSeasonal(4, by='o') + RandomWalk(scale=Shared(), by='d') + Intercept()"

@@ -181,6 +181,7 @@ def test_reconcile_reads_forecasts_and_residuals(run, tmp_path):
     assert "is the input" in run(*options, "--out", past).stderr
 
 
+@pytest.mark.slow
 def test_compare_ranks_models_and_averages_their_forecasts(sales, tmp_path, run):
     models = "--model", "Intercept()", "--model", "GlobalTrend()"
     done = run(
@@ -191,6 +192,7 @@ def test_compare_ranks_models_and_averages_their_forecasts(sales, tmp_path, run)
     assert "go together" in run("search", sales, "--horizon", 2).stderr
 
 
+@pytest.mark.slow
 def test_a_month_by_three_commands(run, sales, tmp_path):
     table = pd.read_parquet(sales).assign(price=lambda t: 2 + (t["units"] % 3 == 0))
     old, new, fit, out = (tmp_path / name for name in ("old.csv", "new.csv", "a.jts", "out.csv"))

@@ -69,7 +69,14 @@ def test_a_file_names_no_class_and_opens_whatever_becomes_of_its_state(saved):
     np.testing.assert_allclose(*(jts.forecast(fit, 2).mean for fit in fits))
 
 
-@pytest.mark.parametrize("path", sorted(FIRST_FORMAT.glob("*.jts")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(p, marks=[pytest.mark.slow] * (p.stem in ("nuts", "zoned", "regressors")))
+        for p in sorted(FIRST_FORMAT.glob("*.jts"))
+    ],
+    ids=lambda path: path.stem,
+)
 def test_the_first_format_opens_forecasts_as_it_did_and_updates(path):
     fit, expected = jts.load(path), pd.read_csv(path.with_suffix(".csv"))["mean"]
     plan = path.with_name(f"{path.stem}_future.csv")
