@@ -59,7 +59,11 @@ def automatic(
     continuous = Sum((*writer.terms(), noise, Volatility(LogUniform(*priors.volatility))))
     if not transforms:
         return continuous
-    calmer = dataclasses.replace(priors, fast_chance=priors.count_fast_chance)
+    calmer = dataclasses.replace(
+        priors,
+        fast_chance=priors.count_fast_chance,
+        slope_chance=min(priors.slope_chance, priors.count_slope_chance),
+    )
     signal = Sum(_Writer(kind, calmer, periods, known, priors.count_unit).terms())
     return Either(
         Censored(Transformed(continuous, ("none", "sqrt", "log"), KNEE)),

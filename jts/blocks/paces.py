@@ -97,6 +97,7 @@ class Priors:
     count_unit: Range = (4.0, 20.0)  # the ends of the sizes for counts, over the others
     count_chance: float = 0.85
     count_fast_chance: float = 0.1  # dispersion does much the same
+    count_slope_chance: float = 0.2  # a lasting one makes a count grow without bound
     dispersion: Range = (0.002, 2.0)
 
 

@@ -130,7 +130,8 @@ def measure(space: Space, panel: Panel) -> Measures:
     tame = xp.clip(y, -WILD * typical[:, None], WILD * typical[:, None]) if robust else y
     origin, usual = mean_of(tame, used), mean_of(abs(tame), used)
     usual = xp.where(usual > 0, usual, 1)
-    shift = 1.0 if "log1p" in space.transforms else ZERO_SHIFT * ~own.positive * usual
+    lump = xp.maximum(mean_of(abs(tame), used & (y != 0)), usual)
+    shift = 1.0 if "log1p" in space.transforms else ZERO_SHIFT * ~own.positive * lump
     size = xp.where(own.one_sided, origin + shift, usual)
 
     transform, is_count = _transforms(space, origin[:, None], size[:, None])

@@ -276,7 +276,7 @@ def _surprised(
     )
     left, doubt = stored((left, local.variance + (surprises.LOOSENESS * left) ** 2 / scale))
     changes = [
-        Change(*surprises.settled(confirmed + rate * verdict.new, left, doubt))
+        Change(*surprises.settled(confirmed, rate * verdict.new, left, doubt))
         for confirmed, rate in zip(verdict.confirmed, rates, strict=True)
     ]
     spikes = spikes.faded(lanes.fading).added(spikes.last * (1 - verdict.confirmed[0]), shift.size)

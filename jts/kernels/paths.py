@@ -137,7 +137,7 @@ def sample(
     signs = jnp.array([1, -1], dtype)[:, None, None]
 
     latest, usual = (filtering.overall_scale(lanes.scale_prior, state, x) for x in (1.0, 0.0))
-    widths = (jnp.ones((horizon, shape[1]), dtype),) * 2
+    widths, unscaled = (jnp.ones((horizon, shape[1]), dtype),) * 2, steady
     if state.record and lanes.ladder:
         design = filtering.chosen(lanes.kinds, future.design[0])
         level, doubt, _ = predicted(system, state.moments, design)
@@ -148,7 +148,8 @@ def sample(
         # Below a floor, only a tail is seen. The record says little there, and widening that tail
         # would multiply the mean.
         hidden = lanes.transform.changes(level) < lanes.ladder.floor
-        moves, rest = (jnp.where(steady | hidden, jnp.minimum(x, 1), x) for x in (moves, rest))
+        unscaled = steady | hidden
+        moves, rest = (jnp.where(unscaled, jnp.minimum(x, 1), x) for x in (moves, rest))
         widths = moves, jnp.where(steady, 1, rest)
     if system.jumps and state.shift and state.spikes:
         shifts = stream.uniforms(SHIFT, 0, both) < state.shift.chance
@@ -183,7 +184,7 @@ def sample(
             lanes.scale_prior.passing_weight > 0, usual + (latest - usual) * memory, latest
         )
         information = 1 / family.variance(Signal(mean, variance, scale))
-        varied = jnp.where(steady, 1, factors)
+        varied = jnp.where(unscaled, 1, factors)
         sigma = jnp.sqrt(family.overall_scale(scale * varied))
         if state.record:
             mean += _consensus(lanes, Signal(mean, variance, scale), information)

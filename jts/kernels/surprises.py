@@ -132,12 +132,15 @@ def taken_in(local: Local, signal: Signal, scale: Array, verdict: Verdict, run: 
     )
 
 
-def settled(chance: Array, size: Array, variance: Array) -> tuple[Pending, Array, Array]:
-    """Take a change into the state once it is more probable than not.
+def settled(
+    confirmed: Array, new: Array, size: Array, variance: Array
+) -> tuple[Pending, Array, Array]:
+    """Take a change into the state once it is more probably `confirmed` than not.
 
-    Returns what is still pending, and what the mean and the variance at its place gain.
+    A `new` one waits, since the next value may show it to be of another kind. Returns what is still
+    pending, and what the mean and the variance at its place gain.
     """
-    taken = chance > 0.5
+    chance, taken = confirmed + new, confirmed > 0.5
     pending = Pending(jnp.where(taken, 1 - chance, chance), jnp.where(taken, -size, size))
     return pending, jnp.where(taken, size, 0), jnp.where(taken, variance, 0)
 
