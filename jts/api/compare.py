@@ -202,6 +202,7 @@ def evidences(
         if not suited.any():
             return found
         setup, density = Setup(model, methods.named("bank"), None, key), Density.of(space)
+        space = density.space
         features = fitting.features_of(
             setup, series, suited, 0 * suited, inputs.lookup(series.labels, series.calendar, None)
         )

@@ -74,7 +74,7 @@ def _components(
     model: Block, values: dict[str, np.ndarray], weights: np.ndarray, features: Features
 ) -> np.ndarray:
     general, _ = features.lookup.inputs.holiday_columns
-    found = list(_found(binding.bind(model, lambda name, _: values[name]).model, weights, False))
+    found = list(_found(binding.bind(model, lambda name, *_: values[name]).model, weights, False))
     labels = [
         "holidays" if general and label.startswith(general[0]) else label for label, _ in found
     ]

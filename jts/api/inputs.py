@@ -208,6 +208,11 @@ def read(
     series: TimeSeries, given: Any, names: Sequence[str] | None = None, options: Any = None
 ) -> tuple[TimeSeries, ...]:
     """From a TimeSeries for each, or a table: its columns `names`, or all that `series` has not."""
+    if isinstance(given, dict) and all(isinstance(each, TimeSeries) for each in given.values()):
+        given = [
+            dataclasses.replace(each, labels=dataclasses.replace(each.labels, value=name))
+            for name, each in given.items()
+        ]
     if given is None or isinstance(given, TimeSeries | list | tuple):
         found = [given] if isinstance(given, TimeSeries) else list(given or ())
         if not all(isinstance(each, TimeSeries) for each in found):

@@ -1,7 +1,6 @@
-"""A fit's parameters and coefficients, as tables and for ArviZ."""
+"""A fit's parameters and coefficients, as tables."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +8,10 @@ import pandas as pd
 from jts.api.parts import Part
 from jts.api.tables import quantile_names, with_keys
 from jts.data.labels import Labels
-from jts.errors import InputError
-from jts.inference import diagnostics, export
+from jts.inference import diagnostics
 
 # Each series' row, and the draws of its parameters by chain.
 Drawn = list[tuple[int, dict[str, np.ndarray]]]
-FEWEST_DRAWS = 8
 
 
 def table(labels: Labels, everyone: Drawn, levels: Sequence[float]) -> pd.DataFrame:
@@ -52,31 +49,3 @@ def coefficients(part: Part, levels: Sequence[float]) -> pd.DataFrame:
         own = {"regressor": names * len(members)} | {n: c.ravel() for n, c in columns.items()}
         frames.append(pd.DataFrame(own, np.repeat(part.rows[members], len(names))))
     return pd.concat(frames).dropna(subset="mean")
-
-
-def to_arviz(
-    labels: Labels, everyone: Drawn, report: pd.DataFrame, divergent: np.ndarray | None
-) -> Any:
-    """With several series, each variable has a last axis `series`.
-
-    Weighted methods give only as many draws as their effective sample size.
-    """
-    rows, found = zip(*everyone, strict=True)
-    if not found[0]:
-        raise InputError("This fit has no parameters left to learn, so none to export.")
-    own = report.iloc[list(rows)]
-    draws = {name: np.stack([each[name] for each in found], axis=-1) for name in found[0]}
-    shape = next(iter(draws.values())).shape
-    statistics = {"diverging": np.broadcast_to(False if divergent is None else divergent, shape)}
-    if shape[0] == 1 and (worth := own["effective_size"].min()) < shape[1]:
-        kept = slice(None), slice(max(int(worth), FEWEST_DRAWS))
-        draws, statistics = (
-            {name: leaf[kept] for name, leaf in group.items()} for group in (draws, statistics)
-        )
-    attributes = {name: own[name].tolist() for name in ("method", "status", "log_evidence")}
-    if len(labels.keys) == 1:
-        draws, statistics = (
-            {name: leaf[..., 0] for name, leaf in group.items()} for group in (draws, statistics)
-        )
-        return export.to_arviz(draws, statistics, attributes)
-    return export.to_arviz(draws, statistics, attributes, list(map(labels.describe, rows)))

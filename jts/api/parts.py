@@ -137,6 +137,10 @@ class Part:
         """Each series' row, and its parameters' draws by chain."""
         return self._each(posterior.parameters, jax.random.key(0), wanted)
 
+    def pointwise(self, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Each series' row, and draws × steps of its values' log densities."""
+        return self._each(posterior.pointwise, jax.random.key(0), wanted)
+
     def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
         space = self.features.space
         labels = tuple(map(self._label, space.columns))
@@ -146,7 +150,7 @@ class Part:
             yield Components(row, dict(zip(names, parts, strict=True)), moving)
 
     def effects(
-        self,
+        self, count: int = EFFECT_DRAWS
     ) -> tuple[list[str], Iterator[tuple[np.ndarray, Float[np.ndarray, "n names draws"]]]]:
         """Of the regressors and holidays, as shares of the usual values, in batches."""
         space, (_, named) = self.features.space, self.features.lookup.inputs.holiday_columns
@@ -161,7 +165,7 @@ class Part:
         names = [space.columns[at].name for at in plain] + (named if slotted else [])
         plain += range(len(space.columns), len(space.columns) + len(names) - len(plain))
         stream = posterior.effects(
-            jax.random.key(0), space, self.posterior, self.features.history(), EFFECT_DRAWS
+            jax.random.key(0), space, self.posterior, self.features.history(), count
         )
         return names, ((members, drawn[:, plain]) for members, drawn in stream)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
 
-from jts.api import display, parameters
+from jts.api import display, exporting, parameters
 from jts.api.fitting import Outcome
 from jts.api.options import Options
 from jts.api.parameters import Drawn
@@ -92,18 +92,18 @@ class Fit:
         levels, labels = checked_levels(quantiles), self.series.labels
         return labels.native(parameters.table(labels, self.drawn(), levels))
 
-    def to_arviz(self) -> Any:
-        """The parameters' draws, by chain, with the diagnostics in the posterior's attributes."""
-        drawn, (part, *_) = self.drawn(), self.parts
-        draws, divergent = part.posterior.draws, None
-        if draws and np.ndim(draws.divergent) > 1 and len(self.parts) == 1:
-            members = pd.Index(part.rows).get_indexer(self._sources[[row for row, _ in drawn]])
-            divergent = (
-                draws.divergent[..., None]
-                if part.posterior.places
-                else np.moveaxis(draws.divergent[members], 0, -1)
-            )
-        return parameters.to_arviz(self.series.labels, drawn, self._report, divergent)
+    def to_arviz(self, series: Sequence[str | Key] = ()) -> Any:
+        """Draws of the parameters, coefficients and states, and each value's log likelihood.
+
+        They are of the `series` named, or of all. The diagnostics are the posterior's attributes.
+        """
+        drawn = self.drawn(series)
+        sources = self._sources[rows := [row for row, _ in drawn]]
+        part, *others = (part for part in self.parts if np.isin(sources, part.rows).any())
+        if others:
+            raise InputError("These series have different models. Name series that have the same.")
+        with eagerly():
+            return exporting.to_arviz(part, drawn, sources, self._report.iloc[rows])
 
     def drawn(self, names: Sequence[str | Key] = ()) -> Drawn:
         """The position and parameter draws of each series that has a model, or of those named."""

@@ -6,28 +6,31 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.api import fitting, status
 from jts.api.compare import with_inputs_of
+from jts.api.features import Features
 from jts.api.options import Setup, with_inputs
-from jts.blocks import priors
 from jts.blocks.base import Block
 from jts.blocks.language import parse
 from jts.data import layout
 from jts.data.labels import Labels
+from jts.data.panel import Panel
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
 from jts.inference import filtering
-from jts.inference.density import Data, Density, Scores, over_draws
+from jts.inference.density import Data, Density, over_draws
 from jts.inference.measures import Measures
 from jts.inference.settings import Bank
-from jts.inference.space import OVERALL_SCALE, Space
+from jts.inference.shared.groups import Groups
+from jts.inference.space import Space
 from jts.kernels import compiling
 from jts.kernels.batching import take
-from jts.kernels.precision import eagerly, key_or_default
+from jts.kernels.precision import eagerly, is_traced, key_or_default
 from jts.kernels.transforms import Transform
 
 MOST_STEPS, MOST_DRAWS, MOST_VALUES = 10**6, 10**6, 2**26
@@ -68,9 +71,8 @@ def simulate(
         require_count("steps", steps, min(MOST_STEPS, MOST_VALUES // draws), least=2)
     with eagerly():
         template = TimeSeries.from_array(np.arange(steps or 0) % 2 + 1.0) if like is None else like
-        density, series, first, data, measures = _one_series(
-            model, template, regressors, holidays, like is None
-        )
+        features = _features(model, template, regressors, holidays, None, like is None)
+        series, (density, first, data, measures) = features.series, _one_series(features)
         ticks, level = series.rows.ticks[0, first:], data.y[0]
         require_count("draws", draws, MOST_VALUES // len(ticks))
         transform = measures.transform._replace(knee=np.full(1, np.inf))
@@ -92,74 +94,91 @@ def simulate(
 
 
 def numpyro_model(
-    model: Block | str, series: TimeSeries, *, regressors: Any = None, holidays: Any = None
+    model: Block | str,
+    series: TimeSeries | Any,
+    *,
+    regressors: Any = None,
+    holidays: Any = None,
+    future: Any = None,
 ) -> Callable[..., None]:
-    """A NumPyro model of one series, to run or to call inside a larger one.
+    """A NumPyro model of the series, to run or to call inside a larger one.
 
-    Its sites are the parameters, and standard normals `starts` and `shocks` for any path that
-    cannot be integrated out. It takes an `offset` to add to the signal, at all steps or each.
+    It takes an `offset` to add to the signal, and a `horizon`, with which it has the site
+    `forecast`. The series' values may be traced. `future` is as in `jts.forecast`.
     """
-    import numpyro
-    from numpyro import distributions
+    from jts.inference import sites
 
+    traced = series if is_traced(series) else None
     with eagerly():
-        density, _, first, data, _ = _one_series(parse(model), series, regressors, holidays)
-    shapes = {"starts": (density.starts,), "shocks": (density.width, len(data.y))}
+        known = series if traced is None else _stand_in(traced, (regressors, holidays))
+        features = _features(parse(model), known, regressors, holidays, future, traced is not None)
+    density, (count, steps) = Density.of(features.space), features.series.values.shape
+    groups, order = Groups(features.series.labels.texts()), np.argsort(features.rows)
 
-    def program(offset: Any = 0.0) -> None:
-        sigma = data.step
-        if density.space.scale_free or OVERALL_SCALE in density.names:
-            sigma = numpyro.sample(OVERALL_SCALE, distributions.LogUniform(data.low, data.high))
-        bound = density.bound_to(
-            lambda name, p: numpyro.sample(name, priors.to_numpyro(p)), sigma, data
-        )
-        starts, shocks = [
-            numpyro.sample(name, distributions.Normal().expand(shape).to_event())
-            if shape[0]
-            else jax.numpy.zeros(shape)
-            for name, shape in shapes.items()
-        ]
-        unrolling = density.unrolling(Scores(starts[:0], starts, shocks), jax.device_put(data))
-        if np.shape(offset) not in ((), (first + len(data.y),)):
-            raise InputError(
-                f"offset is one number, or one for each of {first + len(data.y)} steps."
-            )
-        shift = offset[first:] if np.ndim(offset) else offset
-        numpyro.factor("values", density.given(bound.model, unrolling, data.y, shift))
+    def panel(horizon: int) -> Panel:
+        found = features.future(horizon, 1, alone=False).panel(order, steps + horizon)
+        if traced is None:
+            return found
+        values = jnp.pad(traced.values, [(0, 0), (0, horizon)], constant_values=np.nan)
+        return dataclasses.replace(found, values=values, lengths=traced.lengths + horizon)
+
+    def program(offset: Any = 0.0, horizon: int = 0) -> None:
+        require_count("horizon", horizon, MOST_STEPS, least=0)
+        if np.shape(offset) not in ((), (width := steps + horizon,), (count, width)):
+            raise InputError(f"offset is one number, or one for each of {steps + horizon} steps.")
+        if horizon:
+            rows, ahead = features.series.rows, np.arange(1, horizon + 1)
+            ticks = features.series.calendar.advance(rows.lasts[:, None], ahead)
+            features.lookup.require_future(np.arange(count), ticks, np.zeros(count, bool))
+        panels = jax.tree.map(jnp.asarray, (panel(0), panel(horizon) if horizon else None))
+        sites.program(density, *panels, jnp.broadcast_to(offset, (count, steps + horizon)), groups)
 
     return program
 
 
-def _one_series(
-    model: Block, series: TimeSeries, regressors: Any, holidays: Any, made_up: bool = False
-) -> tuple[Density, TimeSeries, int, Data, Measures]:
-    """From its first value on, whose position comes too, and in the model's own units."""
-    if not isinstance(series, TimeSeries) or len(series.names) != 1:
-        raise InputError("Give a TimeSeries of one series: see `select`.")
+def _stand_in(traced: Any, inputs: tuple) -> TimeSeries:
+    """Of the same shape, and with the same times if those are not traced too."""
+    if not isinstance(traced, TimeSeries) or traced.values.ndim != 2:
+        raise InputError("Traced data is a TimeSeries, as `with_values` gives one.")
+    values = np.broadcast_to(np.arange(traced.values.shape[1]) % 2 + 1.0, traced.values.shape)
+    if not is_traced(traced.stamps):
+        return traced.with_values(values)
+    if any(each is not None for each in inputs):
+        raise InputError("Regressors need the series' times. Trace only its values: with_values.")
+    return dataclasses.replace(TimeSeries.from_array(values), labels=traced.labels)
+
+
+def _features(
+    model: Block, series: Any, regressors: Any, holidays: Any, future: Any, made_up: bool
+) -> Features:
     series, inputs = with_inputs_of(series, regressors, holidays)
     setup = Setup(with_inputs(model, inputs), Bank(), None, key_or_default(None))
-    if (space := setup.space).shared:
-        raise InputError("This takes a model of one series, with no by=, Shared or Pooled.")
-    if len(space.transforms) > 1:
+    if len((space := setup.space).transforms) > 1:
         raise InputError("Choose one of the model's transforms, as in Transformed(model, 'log').")
     if space.bank_only:
         raise InputError("Censored, Either, Counts and Volatility are for the bank alone.")
-    if (
-        not made_up
-        and (found := status.assess(series.rows.values, space)[0]) not in status.INFERRED
-    ):
-        raise InputError(f"This series is {status.NOTES[found]}.")
-    lookup = inputs.lookup(series.labels, series.calendar, None)
-    features = fitting.with_lent(
-        setup, fitting.features_of(setup, series, np.ones(1, bool), np.zeros(1, int), lookup)
+    for row, found in enumerate(() if made_up else status.assess(series.rows.values, space)):
+        if found not in status.INFERRED:
+            raise InputError(f"{series.labels.describe(row)} is {status.NOTES[found]}.")
+    inputs = inputs if future is None else inputs.extended(series, future, quiet=True)
+    lookup, count = inputs.lookup(series.labels, series.calendar, None), len(series.names)
+    features = fitting.features_of(
+        setup, series, np.ones(count, bool), np.zeros(count, int), lookup
     )
-    first = int(np.argmax(~np.isnan(series.rows.values[0])))
+    return fitting.with_lent(setup, features)
+
+
+def _one_series(features: Features) -> tuple[Density, int, Data, Measures]:
+    """From its first value on, whose position comes too, and in the model's own units."""
+    if (density := Density.of(features.space)).space.shared or len(features.rows) != 1:
+        raise InputError("This takes one series, and a model with no by=, Shared or Pooled.")
+    first = int(np.argmax(~np.isnan(features.series.rows.values[0])))
     panel = features.history(starts=first).measured(lambda panel: panel)
     with np.errstate(all="ignore"):
-        measures, standards = take(filtering.measured(space, panel), 0)
+        measures, standards = take(filtering.measured(density.space, panel), 0)
     measures = measures.unscaled()
-    data = jax.device_get(_data(take(panel, 0), (measures, standards), space))
-    return Density.of(space), series, first, data, measures
+    data = jax.device_get(_data(take(panel, 0), (measures, standards), density.space))
+    return density, first, data, measures
 
 
 def _plain(space: Space, measures: Measures) -> tuple[Measures, Transform]:

@@ -34,7 +34,7 @@ from jts.blocks.nonlinear import (
     tanh,
 )
 from jts.blocks.observations import Bernoulli, Counts, NegativeBinomial, Poisson
-from jts.blocks.priors import LogUniform, Normal, Relative, Uniform
+from jts.blocks.priors import Horseshoe, LogUniform, Normal, Relative, SpikeAndSlab, Uniform
 from jts.blocks.regression import Bend, Delay, Interaction, Offset, Profile, Regression
 from jts.blocks.robust import Shifts, Slots, Spikes, Volatility
 from jts.blocks.sharing import Pooled
@@ -57,6 +57,7 @@ __all__ = [
     "Either",
     "GeometricRandomWalk",
     "GlobalTrend",
+    "Horseshoe",
     "Interaction",
     "Intercept",
     "Link",
@@ -80,6 +81,7 @@ __all__ = [
     "Shared",
     "Shifts",
     "Slots",
+    "SpikeAndSlab",
     "Spikes",
     "Stable",
     "StudentT",

@@ -18,7 +18,7 @@ from jaxtyping import Array
 from jts.blocks import component
 from jts.blocks.component import Column, Component, Place
 from jts.blocks.keyed import By, Keyed, Parts, columns, spelled_by
-from jts.blocks.priors import Relative, spelled
+from jts.blocks.priors import Relative, Sparse, spelled
 from jts.errors import InputError
 
 Parameter = Any  # a number, a prior, `Relative`, a block, or None for the default
@@ -122,6 +122,11 @@ class Block(eqx.Module):
         """The block in plain words, for summaries."""
         return type(self).__name__
 
+    @property
+    def coefficients(self) -> tuple[str, ...]:
+        """The names of the numbers that its `CONSTANT` parameter is the prior of, if of several."""
+        return ()
+
     def __add__(self, other: "Block") -> "Sum":
         if not isinstance(other, Block):
             return NotImplemented
@@ -140,7 +145,9 @@ class Block(eqx.Module):
         for field in dataclasses.fields(self):
             if "role" in field.metadata:
                 where = f"{type(self).__name__}'s {field.name}"
-                _check(where, getattr(self, field.name), field.metadata["role"])
+                role = field.metadata["role"]
+                several = role is Role.CONSTANT and bool(self.coefficients)
+                _check(where, getattr(self, field.name), role, several)
 
 
 class Sum(Block):
@@ -185,7 +192,7 @@ def require_positive(where: str, value: Parameter, hint: str = "") -> None:
         raise InputError(f"{where} must be positive, so write exp({value}).{hint}")
 
 
-def _check(where: str, value: Parameter, role: Role) -> None:
+def _check(where: str, value: Parameter, role: Role, several: bool = False) -> None:
     if isinstance(value, Parts):
         if role not in (Role.SCALE, Role.RATIO):
             raise InputError(f"{where} is a level or a slope. Add blocks to build it from parts.")
@@ -202,13 +209,15 @@ def _check(where: str, value: Parameter, role: Role) -> None:
             raise InputError(f"In {where}, put Relative around the block's own parameters.")
     if role is Role.SCALE:
         require_positive(where, value)
+    if isinstance(value, Sparse) and not several:
+        raise InputError(f"{value} is a prior for a Regression, and not for {where}.")
     if isinstance(value, numbers.Real):
         if not math.isfinite(value) or (role is Role.SCALE and value < 0):
             kind = "finite and not negative" if role is Role.SCALE else "finite"
             raise InputError(f"{where} must be {kind}, not {value}.")
     elif not (
         value is None
-        or isinstance(value, Block | Keyed | Parts)
+        or isinstance(value, Block | Keyed | Parts | Sparse)
         or hasattr(value, "icdf")
         or eqx.is_array(value)
     ):

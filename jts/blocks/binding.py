@@ -1,24 +1,28 @@
 """From a model as written to one with a number for every parameter."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr, ndtri
 
 from jts.blocks.base import Block, Landscape, Parameter, Role, Sum, Units, everything
 from jts.blocks.keyed import By, Keyed, Owner, Parts, Shared
 from jts.blocks.linear import Intercept, Maybe, Moving, OpenLevel, Zero
 from jts.blocks.nonlinear import Nonlinear
 from jts.blocks.observations import Observation
-from jts.blocks.priors import Normal, Relative, quantiles
+from jts.blocks.priors import Normal, Relative, Sparse, SpikeAndSlab, Uniform, quantiles
 from jts.errors import InputError
 from jts.kernels.precision import eagerly
 
-# Gives the values of one parameter, from its name and its prior.
-Sampler = Callable[[str, Any], Any]
+# Gives one parameter's value, from its name, its prior and the unit that the prior is in.
+Sampler = Callable[[str, Any, Any], Any]
+LOT = Uniform(0.0, 1.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,15 +49,15 @@ class Bound(NamedTuple):
     values: dict[str, Any]  # of the free parameters, in the units of their places
 
 
-def survey(model: Block) -> Survey:
-    """List the free parameters of `model`, and the units that it uses."""
+def survey(model: Block, signs: bool = False) -> Survey:
+    """List the free parameters of `model`, and the units that it uses. `signs` is as in `bind`."""
     priors: dict[str, Any] = {}
 
-    def note(name: str, prior: Any) -> float:
+    def note(name: str, prior: Any, _: Any) -> float:
         priors[name] = prior
         return 0.5
 
-    binder = _Binder(note, 1.0)
+    binder = _Binder(note, 1.0, signs)
     # The first level left open is flat, and so needs no overall scale.
     binder.block(model, "", Units(1.0, level=(0.0, 1.0)))
     special = any(
@@ -72,9 +76,14 @@ def survey(model: Block) -> Survey:
     return Survey(priors, binder.landscapes, binder.owners, *flags)
 
 
-def bind(model: Block, sample: Sampler, units: Units = Units(1.0), span: Any = 1.0) -> Bound:
-    """`model` with its free parameters taken from `sample`. `span` is its last observed step."""
-    binder = _Binder(sample, span)
+def bind(
+    model: Block, sample: Sampler, units: Units = Units(1.0), span: Any = 1.0, signs: bool = False
+) -> Bound:
+    """`model` with its free parameters taken from `sample`. `span` is its last observed step.
+
+    With `signs`, a coefficient that has a sign is a parameter too, and is not integrated out.
+    """
+    binder = _Binder(sample, span, signs)
     return Bound(binder.block(model, "", units), binder.values)
 
 
@@ -91,6 +100,7 @@ def term_names(parts: tuple[Block, ...]) -> list[str]:
 class _Binder:
     sample: Sampler
     span: Any
+    signs: bool
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     landscapes: dict[str, Landscape] = dataclasses.field(default_factory=dict)
     owners: dict[str, Owner] = dataclasses.field(default_factory=dict)
@@ -122,7 +132,12 @@ class _Binder:
                     changes[field.name] = self.varying(value, field, name, units)
                 else:
                     value = block.default(field) if value is None else value
-                    changes[field.name] = self.parameter(value, field.metadata["role"], name, units)
+                    role = field.metadata["role"]
+                    changes[field.name] = (
+                        self.coefficients(value, block, name, units)
+                        if role is Role.CONSTANT and block.coefficients
+                        else self.parameter(value, role, name, units)
+                    )
             elif isinstance(value, Block):
                 inner = block.inside(units, changes)
                 if isinstance(block, Maybe) and not isinstance(value, Sum):
@@ -174,12 +189,36 @@ class _Binder:
         unit = units.scale if relative else 1.0
         if role is Role.SCALE:
             return self.number(value, name, unit, unsigned=True)
-        # NumPyro's Normal is integrated out like ours.
-        gaussian = isinstance(value, Normal) or type(value).__name__ == "Normal"
-        loc, scale = (value.loc, value.scale) if gaussian else (value, 0.0)
+        loc, scale = (value.loc, value.scale) if _is_gaussian(value) else (value, 0.0)
         self.centred &= _is_zero(loc) or not units.of_data
         kind = type(value) if isinstance(value, Normal) else Normal
         return kind(self.number(loc, name, unit), self.number(scale, f"{name}.scale", unit))
+
+    def coefficients(self, value: Parameter, block: Any, name: str, units: Units) -> Normal:
+        """One prior for several. Unless it is Gaussian, each has its own mean or sd in a tuple."""
+        paths = [f"{name.rpartition('.')[0]}.{each}" for each in block.coefficients]
+        prior = value.value if (relative := isinstance(value, Relative)) else value
+        if hasattr(prior, "icdf") and not _is_gaussian(prior):
+            if block.sign:
+                raise InputError("sign= goes with a normal or sparse prior. Give one that has it.")
+            own = [self.parameter(value, Role.CONSTANT, path, units) for path in paths]
+            return Normal(tuple(each.loc for each in own), own[0].scale)
+        if isinstance(prior, Sparse):
+            value = Relative(Normal(0.0, prior.scale)) if relative else Normal(0.0, prior.scale)
+        found = self.parameter(value, Role.CONSTANT, name, units)
+        scales = [found.scale] * len(paths)
+        if isinstance(prior, Sparse):
+            lots = [f"{path}.{prior.lot}" for path in paths]
+            if isinstance(prior, SpikeAndSlab):
+                self.landscapes |= dict.fromkeys(lots, Landscape.SWITCH)
+            scales = [found.scale * prior.factor(self.number(LOT, lot)) for lot in lots]
+            found = Normal(found.loc, tuple(scales))
+        if not (self.signs and block.sign):
+            return found
+        self.centred &= not units.of_data
+        shares = (self.number(LOT, f"{path}.quantile") for path in paths)
+        means = map(functools.partial(_signed, block.sign, found.loc), scales, shares)
+        return Normal(tuple(means), _array(0.0))
 
     def open_level(self, units: Units) -> OpenLevel:
         level = (0.0, units.scale if units.spread is None else units.spread)
@@ -206,7 +245,7 @@ class _Binder:
             hasattr(part, "icdf") for part in vars(value).values()
         ):
             raise InputError(f"In {name}, {value} may hold a prior only as a level or a slope.")
-        drawn = self.sample(name, value)
+        drawn = self.sample(name, value, unit)
         self.values[name] = _array((abs(drawn) if unsigned else drawn) * unit)
         return self.values[name]
 
@@ -221,6 +260,17 @@ def _quartiles(default: Parameter) -> np.ndarray:
         return prior + np.array([-0.5, 0.0, 0.5])
     with eagerly():
         return quantiles(prior, np.array([0.25, 0.5, 0.75]))
+
+
+def _signed(sign: int, mean: Any, sd: Any, share: Any) -> Any:
+    """A quantile of the normal distribution's part on that side of zero."""
+    mass = ndtr(jnp.clip(sign * mean / (sd + 1e-30), -5, 5))
+    return sign * jnp.maximum(sign * mean - sd * ndtri(jnp.clip((1 - share) * mass, 1e-30)), 0)
+
+
+def _is_gaussian(value: Parameter) -> bool:
+    """NumPyro's Normal is integrated out like ours."""
+    return isinstance(value, Normal) or type(value).__name__ == "Normal"
 
 
 def _is_zero(value: Parameter) -> bool:

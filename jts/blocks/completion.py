@@ -43,7 +43,7 @@ def outline(model: Block, unrolled: bool = True) -> Component:
     """The structure that `model` lowers to at one step, with shapes in the place of values."""
 
     def lower() -> Component:
-        bound = binding.bind(model, lambda name, prior: 0.5).model
+        bound = binding.bind(model, lambda *_: 0.5).model
         if not unrolled:
             return bound.lower()
         return add(unrolling.lowered(terms(unrolling.Unrolling(jnp.zeros(1)).block(bound))))
@@ -61,7 +61,7 @@ def state_space(model: Block) -> StateSpace:
     if found.priors or found.relative or outline(model).level is not None:
         what = listing(found.priors) or "every scale, level and slope"
         raise InputError(f"Give {what} as a number in the data's units.")
-    return _state_space(binding.bind(model, lambda name, prior: 0).model)
+    return _state_space(binding.bind(model, lambda *_: 0).model)
 
 
 @precise

@@ -6,7 +6,7 @@ A NumPyro distribution with a CDF serves wherever these do.
 import abc
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jts.errors import InputError
 from jts.kernels.precision import is_traced
 
 TABULATED = 6.0  # standard deviations
+LARGEST_FACTOR = 1e4
 # The NumPyro priors that have a spelling, with what they take.
 NUMPYRO_ARGUMENTS = {
     **dict.fromkeys(("Cauchy", "Laplace", "Logistic", "LogNormal", "Normal"), ("loc", "scale")),
@@ -95,6 +96,56 @@ class Normal(Prior):
         from scipy.special import ndtri
 
         return self.loc + self.scale * ndtri(share)
+
+    __repr__ = Prior.__repr__
+
+
+class Sparse(eqx.Module):
+    """A prior for a `Regression`: normal around zero, with an sd of each coefficient's own.
+
+    That sd is `scale`, a number or a prior, times a factor that is mostly small.
+    """
+
+    scale: eqx.AbstractVar[Any]
+    # The name of each coefficient's own parameter, which is uniform from 0 to 1.
+    lot: eqx.AbstractClassVar[str]
+
+    @abc.abstractmethod
+    def factor(self, lot: Any) -> Any: ...
+
+    __repr__ = Prior.__repr__
+
+
+class Horseshoe(Sparse):
+    """Each coefficient's factor is half-Cauchy (Carvalho, Polson and Scott, 2010).
+
+    >>> Horseshoe(LogUniform(0.01, 1))
+    Horseshoe(LogUniform(0.01, 1))
+    """
+
+    scale: Any
+    lot: ClassVar[str] = "rank"
+
+    def factor(self, lot: Any) -> Any:
+        # The far tail is cut off, where the filter would lose its digits.
+        return jnp.tan(lot * math.atan(LARGEST_FACTOR))
+
+    __repr__ = Prior.__repr__
+
+
+class SpikeAndSlab(Sparse):
+    """Each coefficient is exactly zero, but with the probability `chance`."""
+
+    scale: Any
+    chance: float = 0.2
+    lot: ClassVar[str] = "lot"
+
+    def __check_init__(self) -> None:
+        if not (isinstance(self.chance, int | float) and 0.001 <= self.chance < 1):
+            raise InputError(f"SpikeAndSlab's chance is from 0.001 to 1, not {self.chance}.")
+
+    def factor(self, lot: Any) -> Any:
+        return 1.0 * (lot < self.chance)
 
     __repr__ = Prior.__repr__
 

@@ -67,12 +67,12 @@ class Columns(Block):
 
     @abc.abstractmethod
     def moments(self) -> tuple[Any, Any, Any]:
-        """Each coefficient's mean and sd, and the sd of its steps."""
+        """The coefficients' mean and sd, and the sd of their steps: one, or a tuple with each's."""
 
     def lower(self) -> Component:
-        mean, sd, drift = self.moments()
-        row = jnp.stack([mean, sd**2, drift**2])
-        return Component(columns=self.columns, coefficients=jnp.tile(row, (len(self.columns), 1)))
+        mean, sd, drift = _each(self.moments(), len(self.columns))
+        table = jnp.stack([mean, sd**2, drift**2], axis=1)
+        return Component(columns=self.columns, coefficients=table)
 
     def unrolled(self, timeline: Timeline) -> Block:
         return _Loaded(self.columns, tuple(map(timeline.column, self.columns)), *self.moments())
@@ -81,7 +81,8 @@ class Columns(Block):
 class Regression(Columns):
     """The named regressors, each times a coefficient.
 
-    A `prior` in numbers is for one unit of a regressor, and a `Relative` one for one of its sds.
+    Any `prior` will do, `Horseshoe` and `SpikeAndSlab` too. One in numbers is for one unit of a
+    regressor, and a `Relative` one for one of its sds.
     With `units="data"`, numbers are in the data's units at the series' mean, under any transform.
     `drift` is the sd of a coefficient's steps. `sign` keeps it above or below zero. With `pooled`,
     the bank draws each series' coefficients toward the table's, as shares of their levels.
@@ -121,6 +122,10 @@ class Regression(Columns):
     @property
     def label(self) -> str:
         return ", ".join(self.names)
+
+    @property
+    def coefficients(self) -> tuple[str, ...]:
+        return self.names
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -265,9 +270,13 @@ class _Loaded(Block):
     drift: Any
 
     def lower(self) -> Component:
-        eye = jnp.eye(len(self.values))
-        mean, covariance = self.mean * jnp.ones(len(eye)), self.sd**2 * eye
-        return Component(eye, self.drift**2 * eye, jnp.stack(self.values), mean, covariance)
+        mean, sd, drift = _each((self.mean, self.sd, self.drift), len(self.values))
+        moves = jnp.eye(len(mean)), jnp.diag(drift**2)
+        return Component(*moves, jnp.stack(self.values), mean, jnp.diag(sd**2))
+
+
+def _each(moments: tuple, count: int) -> list[Float[Array, " count"]]:
+    return [jnp.broadcast_to(jnp.asarray(moment, float), (count,)) for moment in moments]
 
 
 def _units_of(prior: Parameter) -> Any:

@@ -60,7 +60,7 @@ class Linear(NamedTuple):
     dynamic: Float[Array, "steps p"]  # the two parts of the loading
     design: Float[Array, "steps q"]
     known: Float[Array, "terms steps"]  # the terms that are drawn paths, which need no states
-    coefficients: dict[Column, int]  # the state of each column's, where its block is a term
+    coefficients: list[tuple[Column, int]]  # the state of each column's, where its block is a term
 
     @property
     def offset(self) -> Float[Array, " steps"]:
@@ -131,9 +131,8 @@ class Unrolling:
 
     def parts(self, linear: Linear, states: Float[Array, "steps d"]) -> Float[Array, "terms steps"]:
         """`linear.parts`, with a note of the coefficients among the states."""
-        self.coefficients.update(
-            {column: states[:, at] for column, at in linear.coefficients.items()}
-        )
+        for column, at in linear.coefficients:
+            self.coefficients[column] = self.coefficients.get(column, 0) + states[:, at]
         return linear.parts(states)
 
     def block(self, block: Block, guide: Guide | None = None) -> Block:
@@ -260,7 +259,7 @@ def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
         dynamic,
         design,
         known,
-        {c: sum(sizes[:n]) + at for n, p in enumerate(parts) for at, c in enumerate(_columns(p))},
+        [(c, sum(sizes[:n]) + at) for n, p in enumerate(parts) for at, c in enumerate(_columns(p))],
     )
 
 

@@ -29,6 +29,7 @@ from jts.kernels import devices
 from jts.kernels.batching import power_of_two, take
 from jts.kernels.lanes import WINDOW, Lanes, overall_scale
 from jts.kernels.precision import is_traced
+from jts.kernels.resampling import resampled
 
 # A pilot sample breeds the candidates: up to this many series, or as many as have this many steps.
 PILOT, PILOT_STEPS = 128, 2**16
@@ -253,7 +254,7 @@ def _refine(problem: Problem, common: tuple, row: Panel, measured: tuple) -> tup
     effort = Effort(first, MOST_ROUNDS, ROUND, wanted).suited(len(space.priors), space.rugged)
     found = importance.adapted(key, weigh, len(space.priors), effort, width=3)
     weights = normalised(found.log_weights)
-    drawn = importance.resampled(weights, DRAWS)
+    drawn = resampled(weights, DRAWS)
     draws = space.values(found.scores[drawn]), found.logs[drawn, 0]
     picks, chances = importance.thinned(weights, problem.kept)
     log_evidence = logsumexp(found.log_prior + found.logs[:, 1])

@@ -26,6 +26,7 @@ from jts.inference.space import Space, unwrapped
 from jts.kernels import kalman
 from jts.kernels import lanes as kernel
 from jts.kernels.lanes import Lanes, Outcome
+from jts.kernels.resampling import resampled
 from jts.kernels.system import Moments, System, Table
 from jts.reporting import listing, unused
 
@@ -105,7 +106,7 @@ def parts(
     width = min(EXACT_LANES if space.exact else APPROXIMATE_LANES, count)
     own = forecasting.with_lanes(
         particles.filtered,
-        importance.resampled(importance.normalised(particles.log_weights), width),
+        resampled(importance.normalised(particles.log_weights), width),
     )
     measured = own.measures, design.rewound(space.columns, own.design)
     # From its first value on, and with no values after its last step.

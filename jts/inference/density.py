@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
+from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jts.blocks import binding
@@ -24,7 +25,7 @@ from jts.data.panel import Panel
 from jts.inference import design
 from jts.inference.design import Design
 from jts.inference.lowering import BORROWED_COUNT
-from jts.inference.measures import Measures
+from jts.inference.measures import Measures, mean_of
 from jts.inference.space import OVERALL_SCALE, REMEMBERED, Space
 from jts.kernels import compiling, kalman
 from jts.kernels.batching import take
@@ -72,21 +73,35 @@ class Data(NamedTuple):
         sizes = take((measures.spread, measures.step, *measures.scale_range, measures.borrowed), 0)
         return Data(y, clock - clock[0], span, *sizes, columns=columns, slots=slots)
 
+    @property
+    def sizes(self) -> "Data":
+        """Without what each series has of its own."""
+        return self._replace(y=None, columns=None, slots=None)
+
     @staticmethod
-    def common(y: Float[np.ndarray, "n steps"], clock: np.ndarray) -> "Data":
-        """The sizes of series that share a model and their times."""
-        some = y[:: max(y.size // SAMPLED, 1)]
-        changes, spread = abs(np.diff(some, axis=1)), np.nanstd(some)
-        size = np.nanmean(abs(some)) or 1.0
-        step = changes[changes > 0].mean() if (changes > 0).any() else spread or size
-        sizes = y.shape[1] - 1, size, step, step, step, 0, np.nanmean(some), 2 * (spread + step)
-        return Data(None, clock, *map(np.float64, sizes))
+    def common(y: Float[Any, "n steps"], clock: Any) -> "Data":
+        """The sizes of series that share a model and their times. In NumPy or JAX."""
+        xp, some = y.__array_namespace__(), y[:: max(y.size // SAMPLED, 1)]
+        changes, spread = abs(xp.diff(some, axis=1)), xp.nanstd(some)
+        size, step = xp.nanmean(abs(some)), mean_of(changes.ravel(), changes.ravel() > 0)
+        size = xp.where(size > 0, size, 1)
+        step = xp.where(step > 0, step, xp.where(spread > 0, spread, size))
+        sizes = y.shape[1] - 1, size, step, step, step, 0, xp.nanmean(some), 2 * (spread + step)
+        return Data(None, clock, *(xp.asarray(each, float)[()] for each in sizes))
 
 
 class Scores(NamedTuple):
     parameters: Float[Array, " k"]
     starts: Float[Array, " m"]
     shocks: Float[Array, "width steps"]
+
+    def extended(self, data: Data, later: Any) -> "Scores":
+        """To the end of `data`, with the shocks `later` after its last value, if any."""
+        steps = len(data.y)
+        shocks = jnp.pad(self.shocks, [(0, 0), (0, steps - self.shocks.shape[1])])
+        if later is not None:
+            shocks = jnp.where(jnp.arange(steps)[None] <= data.span, shocks, later)
+        return self._replace(shocks=shocks)
 
 
 class Weighed(NamedTuple):
@@ -112,7 +127,8 @@ class Density:
     @functools.lru_cache(REMEMBERED)
     def of(space: Space) -> "Density":
         """The same space gives the same object, so that what was compiled for it serves again."""
-        return Density(space)
+        signed = any(column.sign for column in space.columns) and not space.bank_only
+        return Density(Space.of(space.given, signs=True) if signed else space)
 
     @property
     def names(self) -> list[str]:
@@ -180,13 +196,13 @@ class Density:
     def bound(self, scores: Float[Array, " k"], sigma: Array, data: Data) -> binding.Bound:
         places = {name: place for place, name in enumerate(self.names)}
         return self.bound_to(
-            lambda name, _: self.values[places[name]](scores[places[name]]), sigma, data
+            lambda name, *_: self.values[places[name]](scores[places[name]]), sigma, data
         )
 
     def bound_to(self, sample: binding.Sampler, sigma: Array, data: Data) -> binding.Bound:
         level = None if data.centre is None else (data.centre, data.spread)
         units = Units(sigma, data.size, data.step, level, data.spread)
-        return binding.bind(self.space.model, sample, units, data.span)
+        return binding.bind(self.space.model, sample, units, data.span, self.space.signs)
 
     def unrolling(self, scores: Scores, data: Data) -> Unrolling:
         inputs = None
@@ -218,9 +234,7 @@ class Density:
 
     def of_numbers(self, model: Block, data: Data) -> Float[Array, ""]:
         """The log likelihood of a model like its own, which leaves nothing to be learned."""
-        bound = binding.bind(
-            model, lambda name, prior: 0, Units(1.0, data.size, data.step), data.span
-        )
+        bound = binding.bind(model, lambda *_: 0, Units(1.0, data.size, data.step), data.span)
         return self.given(bound.model, self.unrolling(self.split(jnp.zeros(0)), data), data.y)
 
     def given(self, model: Block, unrolling: Unrolling, y: Array, offset: Any = 0.0) -> Array:
@@ -236,26 +250,37 @@ class Density:
         self, key: PRNGKeyArray, z: Array, sigma: Array, data: Data, later: Any = None
     ) -> Realised:
         """`data` may run on past the steps that `z` covers. `later` has the shocks there."""
+        scores = self.split(z)
+        unrolling = self.unrolling(scores.extended(data, later), data)
+        model = self.bound(scores.parameters, sigma, data).model
+        parts, values = self.drawn(key, model, unrolling, data.y)
+        found = [unrolling.coefficients.get(c, np.nan * data.y) for c in self.space.columns]
+        return Realised(parts, values, jnp.array(found).reshape(-1, len(data.y)), unrolling.moving)
+
+    def drawn(
+        self, key: PRNGKeyArray, model: Block, unrolling: Unrolling, y: Array, offset: Any = 0.0
+    ) -> tuple[Float[Array, "terms steps"], Float[Array, " steps"]]:
+        """A bound model's terms given `y`, and values like them. `offset` is as in `given`."""
         states, noise = jax.random.split(key)
-        scores, steps = self.split(z), len(data.y)
-        shocks = jnp.pad(scores.shocks, [(0, 0), (0, steps - scores.shocks.shape[1])])
-        if later is not None:
-            shocks = jnp.where(jnp.arange(steps)[None] <= data.span, shocks, later)
-        unrolling = self.unrolling(scores._replace(shocks=shocks), data)
+        if isinstance(model, Observation):
+            observation, (signal, parts, _) = unrolling.observed(model, y)
+            return parts, observation.sample(noise, signal + offset)
+        linear, y = self.anchored(unrolling.linear(model, y), y - offset)
+        parts = unrolling.parts(linear, kalman.sample_states(states, linear.space, y))
+        errors = jnp.sqrt(linear.space.noise) * jax.random.normal(noise, y.shape)
+        return parts, parts.sum(axis=0) + offset + errors
+
+    def pointwise(self, z: Array, sigma: Array, data: Data) -> Float[Array, " steps"]:
+        """Each value's log density, on the terms of `predict`. NaN where it has none."""
+        scores = self.split(z)
+        unrolling = self.unrolling(scores, data)
         model = self.bound(scores.parameters, sigma, data).model
         if isinstance(model, Observation):
-            observation, (signal, parts, _) = unrolling.observed(model, data.y)
-            values = observation.sample(noise, signal)
-        else:
-            linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
-            parts = unrolling.parts(linear, kalman.sample_states(states, linear.space, y))
-            values = parts.sum(axis=0) + jnp.sqrt(linear.space.noise) * jax.random.normal(
-                noise, (steps,)
-            )
-        found = [
-            unrolling.coefficients.get(c, jnp.full(steps, jnp.nan)) for c in self.space.columns
-        ]
-        return Realised(parts, values, jnp.array(found).reshape(-1, steps), unrolling.moving)
+            observation, path = unrolling.observed(model, data.y)
+            return observation.log_prob(path.signal, jnp.nan_to_num(data.y)) + 0 * data.y
+        linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
+        filtered = kalman.filter(linear.space, y)
+        return norm.logpdf(y, filtered.mean, jnp.sqrt(filtered.variance))
 
     def predict(self, z: Array, sigma: Array, data: Data) -> tuple[Array, Array]:
         """Each value's mean and variance, given the earlier ones and the paths that `z` draws."""

@@ -6,13 +6,8 @@ import jax
 import numpy as np
 
 
-def to_arviz(
-    draws: Any,
-    statistics: dict[str, Any],
-    attributes: dict[str, Any],
-    series: list[str] | None = None,
-) -> Any:
-    """Each leaf of `draws` and `statistics` has the axes chain and draw, and then any `series`."""
+def to_arviz(draws: Any, groups: dict[str, Any], attributes: dict[str, Any], **axes: Any) -> Any:
+    """`draws` is the posterior, and `groups` the others. `axes` are ArviZ's `coords` and `dims`."""
     try:
         import arviz
     except ImportError:
@@ -22,13 +17,8 @@ def to_arviz(
         jax.tree_util.keystr(path, simple=True, separator="_") or "theta": np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(draws)
     }
-    groups: Any = {"posterior": posterior, "sample_stats": statistics}
+    groups = {"posterior": posterior, **groups}
     # ArviZ 1.0, which needs Python 3.12, takes the groups as one argument.
-    axes: Any = (
-        {"coords": {"series": series}, "dims": {n: ["series"] for n in posterior | statistics}}
-        if series
-        else {}
-    )
     old = arviz.__version__ < "1"
     result = arviz.from_dict(**groups, **axes) if old else arviz.from_dict(groups, **axes)
     result["posterior"].attrs.update(attributes)

@@ -18,6 +18,7 @@ from jts.inference.space import OVERALL_SCALE
 from jts.kernels import paths
 from jts.kernels.lanes import WINDOW, Lanes, Outcome, overall_scale
 from jts.kernels.paths import Noise
+from jts.kernels.resampling import resampled
 
 PARAMETER_DRAWS = 1024
 
@@ -33,7 +34,7 @@ class Past(NamedTuple):
 def evened(particles: Particles, turn: Any = 0) -> Filtered:
     """With lanes of equal weight. They begin at the one number `turn`."""
     weights = importance.normalised(particles.log_weights)
-    picks = importance.resampled(weights, len(weights))
+    picks = resampled(weights, len(weights))
     return with_lanes(particles.filtered, picks[(jnp.arange(len(picks)) + turn) % len(picks)])
 
 
@@ -154,19 +155,9 @@ def parameters(
 
     They are those of the transform, or the model of counts, that has most of the weight.
     """
-    space, found = problem.space, evened(particles)
-    lanes = filtering.lanes_of(problem, found)
-    values, scales = more or (found.parameters, overall_scale(lanes.scale_prior, found.state))
-    kinds = lowering.kinds_of(space, values, found.measures)
-    kind = jnp.argmax(jnp.bincount(kinds, length=len(found.measures.units)))
-    picks = importance.resampled(1.0 * (kinds == kind), PARAMETER_DRAWS)[
-        np.random.default_rng(0).permutation(PARAMETER_DRAWS)
-    ]
-    freedom = (found.state.faded.weight + lanes.scale_prior.weight).mean().astype(float)
-    sigmas = (
-        jnp.sqrt(scales[picks] * freedom / jax.random.chisquare(key, freedom, picks.shape))
-        * found.measures.units[kind]
-    )
+    space, found = problem.space, particles.filtered
+    values, sigmas, kind = _drawn(problem, key, particles, more)
+    sigmas *= found.measures.units[kind]
 
     def of(model: Any, applies: Any) -> dict[str, Array]:
         bound = jax.vmap(
@@ -176,7 +167,7 @@ def parameters(
         )
         return {
             name: jnp.where(applies, draws, jnp.nan)[None]
-            for name, draws in bound(values[picks], sigmas).items()
+            for name, draws in bound(values, sigmas).items()
         }
 
     counted = kind == len(space.transforms)
@@ -185,6 +176,38 @@ def parameters(
     )
     scaled = space.scale_free or OVERALL_SCALE in space.priors
     return {name: draws for name, draws in named.items() if scaled or name != OVERALL_SCALE}
+
+
+def pointwise(
+    problem: Problem, key: PRNGKeyArray, row: Panel, particles: Particles, more: Any
+) -> Float[Array, "draws steps"]:
+    """The log density of each value given those before it, at each draw of `parameters`."""
+    space, own = problem.space, particles.filtered
+    values, sigmas, _ = _drawn(problem, key, particles, more)
+    squared = sigmas**2 if space.scale_free else 1.0
+
+    def keep(_: Lanes, outcome: Outcome) -> Array:
+        logs = (local := outcome.local).log_likelihood + local.log_slope
+        return logs - space.gaussian * (local.square / squared + jnp.log(squared)) / 2
+
+    measured = own.measures, design.rewound(space.columns, own.design)
+    logs, seen = filtering.filtered(problem, values, row, measured, keep)[2], ~jnp.isnan(row.values)
+    scored = seen & (jnp.cumsum(seen) > (space.open_level and space.gaussian))
+    return jnp.where(scored[None], logs.T, jnp.nan)
+
+
+def _drawn(problem: Problem, key: PRNGKeyArray, particles: Particles, more: Any) -> tuple:
+    """Parameters and overall scales in no order, and the one kind of lane that they belong to."""
+    found = evened(particles)
+    prior = filtering.lanes_of(problem, found).scale_prior
+    values, scales = more or (found.parameters, overall_scale(prior, found.state))
+    kinds = lowering.kinds_of(problem.space, values, found.measures)
+    kind = jnp.argmax(jnp.bincount(kinds, length=len(found.measures.units)))
+    order = np.random.default_rng(0).permutation(PARAMETER_DRAWS)
+    picks = resampled(1.0 * (kinds == kind), PARAMETER_DRAWS)[order]
+    freedom = (found.state.faded.weight + prior.weight).mean().astype(float)
+    squared = scales[picks] * freedom / jax.random.chisquare(key, freedom, picks.shape)
+    return values[picks], jnp.sqrt(squared), kind
 
 
 def effects(

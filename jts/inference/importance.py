@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jts.kernels import compiling, linalg
 from jts.kernels.lattice import lattice
+from jts.kernels.resampling import resampled
 
 # A proposal is this much wider than the weights that it follows, so that it covers their tails.
 INFLATION = 1.25
@@ -81,13 +82,6 @@ def normalised(log_weights: Float[Any, "*n k"]) -> Float[Any, "*n k"]:
 def effective_size(weights: Float[Array, "*n k"]) -> Float[Array, "*n"]:
     """How many equally weighted candidates a row is worth; zero for a row of zeros."""
     return weights.sum(axis=-1) ** 2 / ((weights**2).sum(axis=-1) + 1e-30)
-
-
-def resampled(weights: Float[Array, " k"], count: int, offset: Any = 0.5) -> Int[Array, " count"]:
-    """Systematic resampling."""
-    sums = jnp.cumsum(weights)
-    levels = (jnp.arange(count) + offset) / count * sums[-1]
-    return jnp.minimum(jnp.searchsorted(sums, levels, method="compare_all"), len(weights) - 1)
 
 
 def thinned(weights: Float[Array, " k"], count: int) -> tuple[Int[Array, " count"], Array]:

@@ -112,7 +112,7 @@ def bound(
         sigma = measures.step[kind]
     size = measures.spread[kind] if model is space.model else measures.usual
     found = binding.bind(
-        model, lambda name, _: named[name], Units(sigma, size, measures.step[kind])
+        model, lambda name, *_: named[name], Units(sigma, size, measures.step[kind])
     )
     return found._replace(values=found.values | {OVERALL_SCALE: sigma})
 

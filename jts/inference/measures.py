@@ -83,6 +83,11 @@ class Measures(NamedTuple):
         transform = Transform(*(field[kinds].reshape(shape) for field in self.transform))
         return self.origin + self.size * transform.changes(z.astype(float))
 
+    def log_slopes(self, values: Any) -> Any:
+        """Of the first transform, at values in the data's units."""
+        slopes = take(self.transform, 0).apply(self.changes(values))[1]
+        return slopes - values.__array_namespace__().log(self.size)
+
     def changes(self, values: Any) -> Array:
         return (values - self.origin) / self.size
 

@@ -74,8 +74,10 @@ def fit(
     key: PRNGKeyArray, space: Space, method: Method, table: Table, groups: Groups | None = None
 ) -> Posterior:
     """`groups` are what a shared model shares by."""
+    filtered = methods.is_filtered(space, method)
+    space = space if filtered else Density.of(space).space
     measured = table.measured(functools.partial(filtering.measured, space))
-    if methods.is_filtered(space, method):
+    if filtered:
         return of_particles(
             space, method, bank.fit(key, Problem.of(space, method, measured[0]), table, measured)
         )
@@ -86,9 +88,9 @@ def fit(
         return Posterior(method, measured=measured, draws=draws)
     assert groups
     data, measured = joint.data_of(space, table, measured)
-    sizes = data._replace(y=None, columns=None, slots=None)
+    sizes = data.sizes
     if isinstance(method, Conjugate):
-        factors = sweeps.fit(density, data.y, sizes, groups, method)
+        factors = sweeps.fit(density, data, groups, method)
         return Posterior(method, measured=measured, sizes=sizes, factors=factors)
     places, named, size = joint.Places.of(density, groups, table.steps)
     draws = sampling.jointly(key, density, data, places, named, size, method)
@@ -149,8 +151,7 @@ def sample(
             forecasting.sample, static, rows, *_lazily(each, rows), common=(key, noise)
         )
     if posterior.factors:
-        clock = table.measured(lambda panel: panel.clock[:, -shape[0] :])[0]
-        return _factors(space, posterior).sample(key, rows, clock, shape[1])
+        return _factors(space, posterior, table).sample(key, rows, *shape)
     return _drawn(
         sampled.sample, (Density.of(space), *shape), key, posterior, table, rows, loadings
     )
@@ -166,7 +167,7 @@ def past(space: Space, posterior: Posterior, table: Table) -> Past:
             )
         )
     if posterior.factors:
-        return _factors(space, posterior).past(table.measured(lambda panel: panel.values))
+        return _factors(space, posterior, table).past()
     return table.padded(_drawn(sampled.past, Density.of(space), None, posterior, table, rows))
 
 
@@ -180,8 +181,20 @@ def parameters(
             forecasting.parameters, _problem(space, posterior), rows, *each, common=key
         )
     if posterior.factors:
-        return _one_by_one(_factors(space, posterior).parameters, rows)
+        return _one_by_one(map(_factors(space, posterior, table).parameters, rows))
     return _drawn(sampled.parameters, Density.of(space), key, posterior, table, rows)
+
+
+def pointwise(
+    key: PRNGKeyArray, space: Space, posterior: Posterior, table: Table, rows: np.ndarray
+) -> Stream:
+    """For each series, draws × steps of its values' log densities. The draws are `parameters`'."""
+    if found := posterior.found:
+        each, problem = _lazily((found.particles, found.draws), rows), _problem(space, posterior)
+        return table.singly().stream(forecasting.pointwise, problem, rows, *each, common=key)
+    if posterior.factors:
+        return _one_by_one(_factors(space, posterior, table).pointwise(key, rows))
+    return _drawn(sampled.pointwise, Density.of(space), key, posterior, table, rows)
 
 
 def parts(
@@ -200,7 +213,7 @@ def parts(
             decomposition.parts, static, rows, *_lazily((found.particles,), rows), common=key
         )
     if posterior.factors:
-        return _one_by_one(lambda row: _factors(space, posterior).parts(key, row, count), rows)
+        return _one_by_one(_factors(space, posterior, table).parts(key, rows, count, labels))
     return _drawn(sampled.parts, (Density.of(space), count, labels), key, posterior, table, rows)
 
 
@@ -214,6 +227,8 @@ def effects(
         return table.stream(
             forecasting.effects, static, rows, found.particles, posterior.beliefs, common=key
         )
+    if posterior.factors:
+        return _one_by_one(_factors(space, posterior, table).effects(key, count))
     return _drawn(sampled.effects, (Density.of(space), count), key, posterior, table, rows)
 
 
@@ -221,9 +236,12 @@ def _problem(space: Space, posterior: Posterior) -> Problem:
     return Problem.of(space, posterior.method, posterior.measures)
 
 
-def _factors(space: Space, posterior: Posterior) -> Factors:
-    assert posterior.sizes and posterior.factors
-    return Factors(Density.of(space), posterior.sizes, posterior.factors, posterior.measures)
+def _factors(space: Space, posterior: Posterior, table: Table) -> Factors:
+    assert posterior.sizes and posterior.factors and posterior.measured
+    density = Density.of(space)
+    every = joint.each(density.space, table, posterior.measured)
+    data = posterior.sizes._replace(y=every.y, clock=every.clock[0], columns=every.columns)
+    return Factors(density, data, posterior.factors, posterior.measured)
 
 
 def _lazily(each: tuple, rows: np.ndarray) -> tuple:
@@ -251,5 +269,5 @@ def _drawn(
     return table.singly().stream(function, static, rows, take(own, rows), common=common)
 
 
-def _one_by_one(function: Any, rows: np.ndarray) -> Stream:
-    return ((np.array([place]), take(function(row), None)) for place, row in enumerate(rows))
+def _one_by_one(results: Iterator) -> Stream:
+    return ((np.array([place]), take(found, None)) for place, found in enumerate(results))

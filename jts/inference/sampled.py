@@ -101,6 +101,17 @@ def parameters(
     return {name: values.reshape(own.sigmas.shape) for name, values in found.items()}
 
 
+def pointwise(
+    density: Density, common: Common, row: Panel, own: Own
+) -> Float[Array, "draws steps"]:
+    """The log density of each value in the data's units, at each draw of `parameters`."""
+    data = Data.of(density.space, row, own.measured, common.sizes)
+    draws = _thinned(common, own, own.sigmas.size, len(data.y))
+    logs = over_draws(lambda z, sigma: density.pointwise(z, sigma, data), *draws)
+    slopes = own.measured[0].log_slopes(row.values) * (not density.space.observed)
+    return jnp.roll(logs, _first(density, row), axis=1) + slopes[None]
+
+
 def parts(
     static: tuple[Density, int, tuple[str, ...]], common: Common, row: Panel, own: Own
 ) -> Parts:

@@ -22,6 +22,7 @@ from jts.inference.settings import NUTS, Bank, Metropolis, Variational
 from jts.inference.shared import joint
 from jts.inference.space import Space
 from jts.kernels import compiling, linalg
+from jts.kernels.resampling import resampled
 
 DRAWS, EVIDENCE_RUNS = 1024, 4
 PILOT, BANK = Effort(2, 20, 128, 40), Effort(2, 80, 128, 512)
@@ -89,14 +90,9 @@ def sample(static: tuple[Density, Method], key: PRNGKeyArray, row: Panel, measur
 
 def log_jacobian(space: Space, row: Panel, measured: tuple, first: bool = False) -> Array:
     """The log Jacobian into the data's units, without the `first` value of an open level."""
-    (measures, _), seen = measured, ~jnp.isnan(row.values)
-    if space.observed:
-        return jnp.zeros(())
-    slopes = jax.tree.map(lambda field: field[0], measures.transform).apply(
-        measures.changes(row.values)
-    )[1]
+    seen = ~jnp.isnan(row.values)
     scored = seen & (jnp.cumsum(seen) > (space.open_level and not first))
-    return jnp.sum(jnp.where(scored, slopes - jnp.log(measures.size), 0))
+    return jnp.sum(jnp.where(scored, measured[0].log_slopes(row.values) * (not space.observed), 0))
 
 
 def jointly(
@@ -150,7 +146,7 @@ def log_evidence(
 
 def _resampled(found: Weighted, count: int) -> Float[Array, "count d"]:
     """Draws of equal weight, in no order."""
-    picks = importance.resampled(importance.normalised(found.log_weights), count)
+    picks = resampled(importance.normalised(found.log_weights), count)
     return found.scores[picks[np.random.default_rng(0).permutation(count)]]
 
 

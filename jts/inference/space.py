@@ -50,12 +50,15 @@ class Space:
     filterable: bool  # the bank's filter can run it
     # Priors in the data's units for regressors' coefficients, where the filter cannot hold them.
     stated: dict[str, Normal]
+    given: Block  # the model as it was written
+    signs: bool  # as in `binding.bind`
 
     @staticmethod
-    def of(model: Block) -> "Space":
+    def of(model: Block, signs: bool = False) -> "Space":
         """The same model gives the same object, so that what was compiled for it serves again."""
         leaves, structure = jax.tree.flatten(model)
-        return _space(_Same((structure, *(np.asarray(leaf).tobytes() for leaf in leaves)), model))
+        same = _Same((structure, *(np.asarray(leaf).tobytes() for leaf in leaves)), model)
+        return _space(same, signs)
 
     @functools.cached_property
     def identity(self) -> str | None:
@@ -115,8 +118,10 @@ class Space:
 
     @functools.cached_property
     def columns(self) -> tuple[Column, ...]:
+        """Once each in a shared model, where a group's block and a series' own may have one."""
         blocks = everything(self.model)
-        return tuple(column for b in blocks if isinstance(b, Columns) for column in b.columns)
+        found = [column for b in blocks if isinstance(b, Columns) for column in b.columns]
+        return tuple(dict.fromkeys(found) if self.shared else found)
 
     @functools.cached_property
     def places(self) -> tuple[Place, ...]:
@@ -190,7 +195,7 @@ class _Same:
 
 
 @functools.lru_cache(REMEMBERED)
-def _space(same: _Same) -> Space:
+def _space(same: _Same, signs: bool) -> Space:
     model: Any = same.model
     counts: Any
     counts, chance = (model.counts, model.chance) if isinstance(model, Either) else (None, 0.0)
@@ -204,7 +209,7 @@ def _space(same: _Same) -> Space:
         model, counts = (m and _with_wide_priors(m, stated) for m in (model, counts))
     with eagerly():
         model, counts = (m and completion.complete(m) for m in (model, counts))
-        survey, shared = binding.survey(model), sharing.is_shared(model)
+        survey, shared = binding.survey(model, signs), sharing.is_shared(model)
         filterable = not (shared or survey.moving) and all(
             _is_filterable(term) for m in (model, counts or model) for term in terms(signal_of(m))
         )
@@ -218,7 +223,7 @@ def _space(same: _Same) -> Space:
     lots += [OVERALL_SCALE] * (survey.relative and not (survey.scale_free or pinned or shared))
     free |= dict.fromkeys(lots, Uniform(0.0, 1.0))
     how = counts, chance, censored, outer.transforms, outer.knee
-    space = Space(model, *how, free, survey, shape, shared, filterable, stated)
+    space = Space(model, *how, free, survey, shape, shared, filterable, stated, same.model, signs)
     if space.states > MAX_STATES:
         raise InputError(f"The model has {space.states} states, and the limit is {MAX_STATES}.")
     return space

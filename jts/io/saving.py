@@ -28,7 +28,7 @@ from jts.inference import bank, coefficients, design, filtering, measures, metho
 from jts.inference.density import Data
 from jts.inference.population import Population
 from jts.inference.posterior import Posterior
-from jts.inference.shared import beliefs, joint, sweeps, terms
+from jts.inference.shared import beliefs, dynamic, fixed, joint, sweeps, terms
 from jts.inference.space import Space
 from jts.io import migration
 from jts.io.encoding import Codec, fields_of
@@ -49,7 +49,8 @@ FITTED = (
     *(filtering.Filtered, filtering.Worth, measures.Measures, measures.Support, design.Design),
     *(design.Standard, transforms.Transform, lanes.State, lanes.Slots, lanes.Sums, record.Record),
     *(surprises.Pending, surprises.Spikes, system.Moments, sampling.Draws, Data, joint.Places),
-    *(sweeps.State, beliefs.Belief, terms.Fixed, terms.Dynamic, terms.Evidence, kalman.Gaussian),
+    *(sweeps.State, beliefs.Belief, fixed.Fixed, fixed.Regressed, dynamic.Dynamic, terms.Evidence),
+    kalman.Gaussian,
 )
 # Raise this when the state's numbers come to mean something else. Older states are then refitted.
 MEANING = 1

@@ -103,7 +103,8 @@ def test_the_amount_of_pooling_is_learned():
 def test_heavy_steps_take_a_jump_at_once():
     y = 5.0 * (np.arange(60) >= 30) + np.random.default_rng(0).normal(size=(6, 60)) * 0.5
     fit = jts.fit(panel(y), "RandomWalk(loc=Stable(), scale=0, by=())")
-    level = fit.fitted().values[0]
+    frame = jts.decompose(fit).to_frame()
+    level = frame[frame.component == frame.component[0]]["mean"].to_numpy()[:60]
     assert level[30] - level[29] > 4.3 and level[35:].std() < 0.1
 
 
@@ -166,7 +167,7 @@ def test_a_series_that_stops_or_has_gaps_keeps_its_level():
     )
     seen = np.where(np.arange(40) >= [[40], [40], [30]], np.nan, y)
     fit = jts.fit(panel(seen, KEYS[:3]), "RandomWalk(by=()) + RandomWalk()")
-    np.testing.assert_allclose(fit.fitted().values, y, atol=1.5)
+    np.testing.assert_allclose(fit.fitted().values[:, 1:], y[:, :-1], atol=1.5)
     with pytest.raises(jts.InputError, match="common scale"):
         jts.fit(panel(y * [[1], [1], [1e5]], KEYS[:3]), "Noise(Pooled())")
 
@@ -179,3 +180,57 @@ def test_shared_shocks_of_counts_take_neither_the_level_nor_the_season():
     fit = jts.fit(jts.TimeSeries.from_array(counts[:, :240]), model)
     totals = jts.forecast(fit, 12).mean.sum(axis=0)
     np.testing.assert_allclose(totals, rates[:, 240:].sum(axis=0), rtol=0.2)
+
+
+def test_confounded_terms_have_their_joint_posterior_and_predictions_look_back_only():
+    t, rng = np.arange(14), np.random.default_rng(1)
+    x = rng.normal(size=(6, 14))
+    y = simulated(14) + 2 * x
+    y[0, :5] = y[3, 7] = np.nan
+    early, alike = np.minimum.outer(t, t), np.ones((14, 14))
+    ar = 0.25 / (1 - 0.36) * 0.6 ** abs(t[:, None] - t)
+    slope = np.outer(x.ravel(), x.ravel())
+    parts = {
+        "moving level of all": np.kron(np.ones((6, 6)), 100 + 0.16 * early),
+        "moving level": np.kron(np.eye(6), 64 + 0.04 * early),
+        "autocorrelation by o": np.kron(O[:, None] == O, ar),
+        "x": slope * np.kron(4 * (D[:, None] == D) + 0.25 * np.eye(6), alike),
+    }
+    model = (
+        "RandomWalk(0, 0.4, Normal(0, 10), by=()) + RandomWalk(0, 0.2, Normal(0, 8))"
+        " + AR1(0, 0.6, 0.5, by='o') + Regression('x', prior=Normal(0, 2), by='d')"
+        " + Regression('x', prior=Normal(0, 0.5)) + Noise(0.6)"
+    )
+    fit = jts.fit(panel(y), model, regressors={"x": panel(x)})
+    assert fit.diagnostics().method[0] == "conjugate"
+    whole, seen = sum(parts.values()) + 0.36 * np.eye(84), ~np.isnan(y).ravel()
+
+    def given(cross, own, used):
+        gain = np.linalg.solve(whole[used][:, used], cross[:, used].T).T
+        return gain @ y.ravel()[used], np.sqrt(own - np.sum(gain * cross[:, used], axis=1))
+
+    frame = jts.decompose(fit, draws=4096).to_frame([0.1587, 0.8413])
+    found = frame[frame.component == "autocorrelation by o"]
+    mean, sd = given(ar := parts["autocorrelation by o"], np.diag(ar), seen)
+    np.testing.assert_allclose(found["mean"], mean, atol=0.04)
+    for name in ("moving level", "autocorrelation by o"):
+        found, sd = (
+            frame[frame.component == name],
+            given(parts[name], np.diag(parts[name]), seen)[1],
+        )
+        np.testing.assert_allclose((found["q0.8413"] - found["q0.1587"]) / 2, sd, rtol=0.07)
+
+    own = 4 * (D[:, None] == D) + 0.25 * np.eye(6)
+    mean, sd = given(np.repeat(own, 14, axis=1) * x.ravel(), 4.25, seen)
+    np.testing.assert_allclose(fit.coefficients()[["mean", "sd"]].T, [mean, sd], atol=0.02)
+
+    steps = np.tile(t, 6)
+    ahead = [
+        given(whole[steps == s], np.diag(whole)[steps == s], seen & (steps < s)) for s in t[1:]
+    ]
+    mean, sd = np.transpose(ahead, (1, 2, 0))
+    mean[0, 4] = y[0, 5]
+    np.testing.assert_allclose(fit.fitted().values[:, 1:], mean, atol=1e-6)
+    mean[0, 4] = np.nan
+    scores = fit.anomalies(flagged_only=False).query("time > 0")["score"]
+    np.testing.assert_allclose(scores, ((y[:, 1:] - mean) / sd)[~np.isnan(y[:, 1:])], atol=1e-6)

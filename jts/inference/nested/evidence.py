@@ -16,8 +16,9 @@ from jts.kernels import compiling
 from jts.kernels.nested import compression
 from jts.kernels.nested.bridge import bridge
 from jts.kernels.nested.compression import State
-from jts.kernels.nested.cube import at_edge, resampled
+from jts.kernels.nested.cube import at_edge
 from jts.kernels.nested.noise import stream
+from jts.kernels.resampling import resampled
 
 # Past this error, the bridge rests on too few points to be believed.
 WIDEST_BRIDGE = 0.25
@@ -119,7 +120,7 @@ class Result(NamedTuple):
         names = "log_evidence", "log_evidence_error", "effective_size"
         return export.to_arviz(
             jax.tree.map(lambda leaf: leaf[picks], self.draws),
-            {"total_log_likelihood": np.asarray(self.log_likelihoods)[picks]},
+            {"sample_stats": {"total_log_likelihood": np.asarray(self.log_likelihoods)[picks]}},
             {name: float(getattr(self, name)) for name in names} | {"status": self.message},
         )
 

@@ -1,27 +1,29 @@
-"""The evidence of a model with many scores, by sequential Monte Carlo from the prior.
+"""The evidence of a model with many scores, by BlackJAX's adaptive tempered SMC from the prior.
 
 The likelihood's power rises in steps that each cost a set share of the particles' weight. After
 each, they are resampled and take a Hamiltonian move (Del Moral, Doucet and Jasra, 2006).
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp
-from jaxtyping import Array, Float, PRNGKeyArray
+from blackjax.mcmc import hmc
+from blackjax.smc import adaptive_tempered, resampling
+from jaxtyping import Array, PRNGKeyArray
 
 from jts.inference.samplers.markov import LogLikelihood, jumped
-from jts.kernels.nested.cube import resampled
 
 PARTICLES, LEAPS, MOST_STAGES = 64, 10, 2000
 RETAINED, ACCEPTANCE = 0.97, 0.7
+# The search for the next power needs finite numbers.
+LEAST = -1e12
 
 
 class _State(NamedTuple):
-    z: Float[Array, "particles d"]
-    power: Array
+    smc: Any
     log_evidence: Array
     step: Array
     stage: Array
@@ -32,43 +34,36 @@ def log_evidence(
 ) -> Array:
     """One estimate, NaN if it did not finish. The first `named` scores get steps of their own."""
 
-    def move(key: PRNGKeyArray, z: Array, power: Array, steps: Array) -> tuple[Array, Array]:
-        def energy(z: Array) -> Array:
-            return z @ z / 2 - power * log_likelihood(z)
+    def move(key: PRNGKeyArray, state: Any, log_density: Callable, steps: Array) -> tuple:
+        first, second = jax.random.split(key)
+        if len(rugged):
+            z = jumped(first, lambda z: -log_density(z), state.position, rugged)
+            state = hmc.init(z, log_density)
+        return hmc.build_kernel()(second, state, log_density, 1.0, steps**2, LEAPS)
 
-        def leap(state: tuple[Array, Array], weight: Array) -> tuple[tuple[Array, Array], tuple]:
-            z, momentum = state
-            level, slope = jax.value_and_grad(energy)(z)
-            momentum -= weight * steps * slope
-            return (z + steps * momentum, momentum), (z, level)
-
-        first, second, third = jax.random.split(key, 3)
-        z = jumped(third, energy, z, rugged) if len(rugged) else z
-        momentum = jax.random.normal(first, z.shape, jnp.float32).astype(z.dtype)
-        weights = jnp.ones(LEAPS + 1).at[np.array([0, -1])].set(0.5)
-        (_, last), (places, levels) = jax.lax.scan(leap, (z, momentum), weights)
-        gain = levels[0] - levels[-1] + (momentum @ momentum - last @ last) / 2
-        accepted = jnp.log(jax.random.uniform(second)) < gain
-        return jnp.where(accepted, places[-1], z), accepted
+    kernel = adaptive_tempered.build_kernel(
+        lambda z: -z @ z / 2,
+        lambda z: jnp.maximum(log_likelihood(z), LEAST),
+        move,
+        hmc.init,
+        resampling.systematic,
+        RETAINED,
+    )
 
     def stage(state: _State) -> _State:
-        first, second = jax.random.split(jax.random.fold_in(key, state.stage))
-        logs = jax.vmap(log_likelihood)(state.z)
-        rises = (1 - state.power) * 0.7 ** jnp.arange(80)
-        weights = jax.nn.softmax(rises[:, None] * logs, axis=1)
-        enough = 1 / jnp.sum(weights**2, axis=1) >= RETAINED * jnp.isfinite(logs).sum()
-        choice = jnp.argmax(enough.at[-1].set(True))
-        z = state.z[resampled(weights[choice], PARTICLES, jax.random.uniform(first))]
-        spreads = jnp.ones(size).at[:named].set(jnp.clip(z[:, :named].std(axis=0), 1e-3, 1))
-        power = jnp.where(choice == 0, 1.0, state.power + rises[choice])
-        steps = state.step * spreads.at[rugged].set(0)
-        keys = jax.random.split(second, PARTICLES)
-        z, accepted = jax.vmap(move, (0, 0, None, None))(keys, z, power, steps)
-        total = state.log_evidence + logsumexp(rises[choice] * logs) - jnp.log(PARTICLES)
-        step = jnp.minimum(state.step * jnp.exp(accepted.mean() - ACCEPTANCE), 0.25)
-        return _State(z, power, total, step, state.stage + 1)
+        spreads = jnp.clip(state.smc.particles[:, :named].std(axis=0), 1e-3, 1)
+        steps = state.step * jnp.ones(size).at[:named].set(spreads).at[rugged].set(1e-8)
+        smc, info = kernel(
+            jax.random.fold_in(key, state.stage), state.smc, 1, {"steps": steps[None]}
+        )
+        step = state.step * jnp.exp(info.update_info.is_accepted.mean() - ACCEPTANCE)
+        total = state.log_evidence + info.log_likelihood_increment
+        return _State(smc, total, jnp.minimum(step, 0.25), state.stage + 1)
 
-    z, zero = jax.random.normal(key, (PARTICLES, size)), jnp.zeros(())
-    start = _State(z, zero, zero, zero + 0.1, jnp.int32(1))
-    end = jax.lax.while_loop(lambda now: (now.power < 1) & (now.stage < MOST_STAGES), stage, start)
-    return jnp.where(end.power < 1, jnp.nan, end.log_evidence)
+    smc, zero = adaptive_tempered.init(jax.random.normal(key, (PARTICLES, size))), jnp.zeros(())
+    end = jax.lax.while_loop(
+        lambda now: (now.smc.tempering_param < 1) & (now.stage < MOST_STAGES),
+        stage,
+        _State(smc._replace(tempering_param=zero), zero, zero + 0.1, jnp.int32(1)),
+    )
+    return jnp.where(end.smc.tempering_param < 1, jnp.nan, end.log_evidence)

@@ -1,4 +1,4 @@
-"""Markov chains through NumPyro, for a log density of a vector."""
+"""Markov chains for a log density of a vector, behind the interface of NumPyro's kernels."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ Potential = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
 class _WalkState(NamedTuple):
     z: Array
-    potential_energy: Array
+    log_density: Array
     log_scale: Array
     warmup_left: Array
     accept_prob: Array
@@ -23,50 +23,39 @@ class _WalkState(NamedTuple):
     rng_key: Array
 
 
+def metropolis_step(
+    key: PRNGKeyArray, potential: Potential, z: Array, log_density: Array, propose: Callable
+) -> tuple[Array, Array, Array]:
+    """BlackJAX's, for a symmetric `propose(key, z)`. Gives z, its log density and the chance."""
+    from blackjax.mcmc import random_walk
+
+    state = random_walk.RWState(z, log_density)
+    state, info = random_walk.build_rmh()(key, state, lambda z: -potential(z), propose)
+    return *state, info.acceptance_rate
+
+
 class RandomWalk(MCMCKernel):
-    """Random-walk Metropolis-Hastings, which tunes its step in warm-up. NumPyro has none itself."""
+    """Random-walk Metropolis-Hastings, which tunes its step in warm-up."""
 
     sample_field = "z"
 
     def __init__(self, potential_fn: Potential) -> None:
         self.potential_fn = potential_fn
 
-    def init(
-        self,
-        rng_key: Array,
-        num_warmup: int,
-        init_params: Array,
-        model_args: Any,
-        model_kwargs: Any,
-    ) -> _WalkState:
-        energy = self.potential_fn(init_params)
-        log_scale = jnp.full_like(energy, jnp.log(2.38 / len(init_params) ** 0.5))
-        return _WalkState(
-            init_params,
-            energy,
-            log_scale,
-            jnp.int32(num_warmup),
-            0 * log_scale,
-            jnp.array(False),
-            rng_key,
-        )
+    def init(self, rng_key: Array, num_warmup: int, init_params: Array, *_: Any) -> _WalkState:
+        level = -self.potential_fn(init_params)
+        log_scale = jnp.full_like(level, jnp.log(2.38 / len(init_params) ** 0.5))
+        counts = jnp.int32(num_warmup), 0 * log_scale, jnp.array(False)
+        return _WalkState(init_params, level, log_scale, *counts, rng_key)
 
-    def sample(self, state: _WalkState, model_args: Any, model_kwargs: Any) -> _WalkState:
+    def sample(self, state: _WalkState, *_: Any) -> _WalkState:
+        def propose(key: Array, z: Array) -> Array:
+            return z + jnp.exp(state.log_scale) * jax.random.normal(key, z.shape, z.dtype)
+
         key, own = jax.random.split(state.rng_key)
-        normals = jax.random.normal(own, (len(state.z) + 1,), state.z.dtype)
-        proposed = state.z + jnp.exp(state.log_scale) * normals[1:]
-        energy = self.potential_fn(proposed)
-        chance = jnp.nan_to_num(jnp.minimum(jnp.exp(state.potential_energy - energy), 1))
-        moves = jax.scipy.special.ndtr(normals[0]) < chance
-        return _WalkState(
-            jnp.where(moves, proposed, state.z),
-            jnp.where(moves, energy, state.potential_energy),
-            state.log_scale + (state.warmup_left > 0) * (chance - ACCEPTANCE) / 4,
-            state.warmup_left - 1,
-            chance,
-            state.diverging,
-            key,
-        )
+        z, level, chance = metropolis_step(own, self.potential_fn, *state[:2], propose)
+        log_scale = state.log_scale + (state.warmup_left > 0) * (chance - ACCEPTANCE) / 4
+        return _WalkState(z, level, log_scale, state.warmup_left - 1, chance, state.diverging, key)
 
 
 def kernel(name: str, potential: Potential) -> MCMCKernel:

@@ -40,21 +40,18 @@ def potential(log_likelihood: LogLikelihood, z: Array) -> Array:
 def jumped(key: PRNGKeyArray, energy: Callable, z: Array, rugged: np.ndarray) -> Array:
     """`z` after Metropolis steps along the axes `rugged`, under the potential `energy`."""
     count = JUMPS * len(rugged)
-    normals = jax.random.normal(key, (count, 3), z.dtype)
-    lengths, chances = jax.scipy.special.ndtr(normals[:, 1:].T)
-    moves = normals[:, 0] * SHORTEST * (LONGEST / SHORTEST) ** lengths
+    keys = jax.random.split(key, count + 2)
+    normals = jax.random.normal(keys[-1], (2, count), z.dtype)
+    moves = normals[0] * SHORTEST * (LONGEST / SHORTEST) ** jax.scipy.special.ndtr(normals[1])
 
     def step(state: tuple[Array, Array], offer: tuple) -> tuple[tuple[Array, Array], None]:
-        axis, move, chance = offer
-        proposed = state[0].at[axis].add(move)
-        accepted = jnp.log(chance) < state[1] - (level := energy(proposed))
-        return jax.tree.map(
-            lambda *both: jnp.where(accepted, *both), (proposed, level), state
-        ), None
+        key, axis, move = offer
+        found = chains.metropolis_step(key, energy, *state, lambda _, z: z.at[axis].add(move))
+        return found[:2], None
 
-    # The first offer, of no move, finds the energy without compiling it twice.
-    offers = np.resize(rugged, count + 1), jnp.pad(moves, (1, 0)), jnp.pad(chances, (1, 0))
-    return jax.lax.scan(step, (z, jnp.array(jnp.inf, z.dtype)), offers)[0][0]
+    # The first offer, of no move, finds the density without compiling it twice.
+    offers = keys[:-1], np.resize(rugged, count + 1), jnp.pad(moves, (1, 0))
+    return jax.lax.scan(step, (z, jnp.array(-jnp.inf, z.dtype)), offers)[0][0]
 
 
 def nuts(

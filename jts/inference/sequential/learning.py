@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jts.inference.nested.problems import Problem, parameters_of
 from jts.inference.sequential.renewal import Method, Nested
 from jts.kernels import compiling
-from jts.kernels.nested.cube import at_edge, inside, resampled
+from jts.kernels.nested.cube import at_edge, inside
+from jts.kernels.resampling import resampled
 
 # Observations are scored in chunks of this many, so that a short history costs little.
 CHUNK = 32

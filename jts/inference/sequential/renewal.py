@@ -14,7 +14,8 @@ from jts.inference.nested import evidence
 from jts.inference.nested.evidence import Settings, Status
 from jts.inference.nested.problems import Transformed
 from jts.kernels import linalg
-from jts.kernels.nested.cube import Chart, resampled
+from jts.kernels.nested.cube import Chart
+from jts.kernels.resampling import resampled
 
 # Chains that accept less than this, or diverge more, have failed.
 LEAST_ACCEPTANCE, MOST_DIVERGENT = 0.02, 0.25

@@ -63,20 +63,21 @@ class Places(NamedTuple):
         return jnp.concatenate([jnp.sqrt(kept) * u[self.own] + lent, shocks.ravel()])
 
 
-def data_of(space: Space, table: Table, measured: tuple) -> tuple[Data, tuple]:
-    """The series of a shared model, which are on one grid; and what was measured of them.
-
-    A shared coefficient must mean the same for all, so regressors are standardised by the table.
-    """
+def alike(measured: tuple) -> tuple:
+    """With regressors standardised by the table, so that a coefficient means the same for all."""
     measures, design = measured
     standards = {}
     for name, own in design.standards.items():
-        spread = np.sqrt(np.mean(own.scale**2) + np.var(own.usual))
+        spread = ((own.scale**2).mean() + own.usual.var()) ** 0.5
         standards[name] = own._replace(
             usual=0 * own.usual + own.usual.mean(), scale=0 * own.scale + spread
         )
-    measured = measures, design._replace(standards=standards)
-    every = table.singly(weight=1.0).map(_data, space, np.arange(len(table)), measured)
+    return measures, design._replace(standards=standards)
+
+
+def data_of(space: Space, table: Table, measured: tuple) -> tuple[Data, tuple]:
+    """The series of a shared model, which are on one grid; and what was measured of them."""
+    every = each(space, table, measured := alike(measured))
     if space.transforms == ("none",) and not space.observed:
         moves = every.step[np.fmin.reduce(every.y, 1) < np.fmax.reduce(every.y, 1)]
         if moves.size and moves.min() < LEAST_MOVE * moves.mean():
@@ -87,6 +88,10 @@ def data_of(space: Space, table: Table, measured: tuple) -> tuple[Data, tuple]:
             )
     sizes = Data.common(every.y, every.clock[0])
     return sizes._replace(y=every.y, columns=every.columns, slots=every.slots), measured
+
+
+def each(space: Space, table: Table, measured: tuple) -> Data:
+    return table.singly(weight=1.0).map(_data, space, np.arange(len(table)), measured)
 
 
 def _data(space: Space, _: Any, row: Panel, measured: tuple) -> Data:

@@ -11,19 +11,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from jts.blocks import binding, completion
 from jts.blocks.base import Block, everything
 from jts.blocks.linear import Noise
 from jts.blocks.nonlinear import Changepoint, HeavyNoise, Nonlinear
 from jts.blocks.observations import Bernoulli, Observation
+from jts.blocks.regression import Columns
 from jts.inference.density import Data, Density
 from jts.inference.settings import Conjugate
-from jts.inference.shared import beliefs, terms
+from jts.inference.shared import beliefs
 from jts.inference.shared.beliefs import Belief
+from jts.inference.shared.dynamic import Dynamic
+from jts.inference.shared.fixed import STEADYING_ROUNDS, Fixed, Regressed
 from jts.inference.shared.groups import Groups
-from jts.inference.shared.terms import Dynamic, Evidence, Fixed, Term
+from jts.inference.shared.terms import Evidence, Term, heavy_in
 from jts.kernels import compiling
 from jts.reporting import track
 
@@ -49,14 +52,18 @@ def obstacle(density: Density) -> str | None:
         isinstance(b, Nonlinear | Changepoint) for b in everything(model)
     ):
         return "a parameter is a block, or a block is not linear"
-    if density.space.columns or density.space.places or density.space.has_jumps:
-        return "it has regressors, slots or jumps"
+    if density.space.places or density.space.has_jumps:
+        return "it has slots or jumps"
     if len(density.jumpy):
         return "a parameter has no gradient to follow"
     if not isinstance(model, Observation) and len(own) != 1:
         return "each series needs one Gaussian Noise of its own"
     for term in density.terms:
         inner = list(everything(term))[1:]
+        if any(isinstance(block, Columns) for block in inner) or (
+            isinstance(term, Columns) and getattr(term, "drift", 0) not in (0, None)
+        ):
+            return "a regressor's coefficient drifts, or is inside another block"
         if any(block.by is not None for block in inner):
             return "a block inside another is shared"
         if isinstance(term, HeavyNoise) or sum(isinstance(b, HeavyNoise) for b in inner) > 1:
@@ -64,15 +71,8 @@ def obstacle(density: Density) -> str | None:
     return None
 
 
-def fit(
-    density: Density,
-    y: Float[np.ndarray, "n steps"],
-    data: Data,
-    groups: Groups,
-    settings: Conjugate,
-) -> State:
-    """`data` holds what all series have in common."""
-    counts = isinstance(model := density.space.model, Observation)
+def fit(density: Density, data: Data, groups: Groups, settings: Conjugate) -> State:
+    y, counts = data.y, isinstance(model := density.space.model, Observation)
     prefixes = [
         f"{type(model).__name__}." * counts + f"{n}." for n in binding.term_names(density.terms)
     ]
@@ -87,20 +87,31 @@ def fit(
 
     signals = [n for n, term in enumerate(density.terms) if counts or not _is_noise(term)]
     found = [
-        terms.start(number, members, start((prefixes[number],), True, members), density, data)
+        _blank(number, members, start((prefixes[number],), True, members), density, data)
         for number in signals
         for members in [groups(density.terms[number].by)]
     ]
     # Levels first, and then what most series share, so that the rest has only to mend.
-    found.sort(key=lambda t: (not isinstance(t, Fixed), t.mean.shape[1] > 1, len(t.mean)))
+    found.sort(key=lambda t: (isinstance(t, Dynamic), t.mean.shape[1] > 1, len(t.mean)))
     found = _levelled(found, density, y)
     state = State(tuple(found), start(tuple(prefixes[n] for n in signals), False, groups(None)))
     on_device = jnp.asarray(y)
     for _ in track(range(settings.sweeps), "Sweeping"):
-        state = _swept(state, density, on_device, data, settings.tolerance)
+        state = _swept(state, density, on_device, data.sizes, settings.tolerance)
         if state.converged:
             break
     return state
+
+
+def _blank(number: int, groups: np.ndarray, own: tuple, density: Density, data: Data) -> Term:
+    """A term that has seen no evidence."""
+    block, given = density.terms[number], (number, groups, own, density, data)
+    if isinstance(block, Columns):
+        return Regressed.of(*given)
+    if not heavy_in(block) and (found := Fixed.of(*given)):
+        return found
+    zeros = np.zeros((groups.max() + 1, len(data.clock)))
+    return Dynamic(number, groups, own, zeros, zeros, zeros + 1)
 
 
 def _levelled(found: list[Term], density: Density, y: np.ndarray) -> list[Term]:
@@ -153,7 +164,7 @@ def _swept(state: State, density: Density, y: Array, data: Data, tolerance: floa
         )
         # Fixed terms trade what they have in common for ever, which no forecast shows.
         changes[place] = max(
-            typical**0.5, beliefs.change(old.beliefs, new.beliefs, isinstance(new, Fixed))
+            typical**0.5, beliefs.change(old.beliefs, new.beliefs, not isinstance(new, Dynamic))
         )
         found[place], signals[place] = new, jax.device_put((new.mean, new.variance, new.members))
         if isinstance(law, Observation):
@@ -173,7 +184,7 @@ def _swept(state: State, density: Density, y: Array, data: Data, tolerance: floa
             return -size * np.log(scale) - squares / (2 * scale**2)
 
     own = state.beliefs
-    for _ in range(1 if isinstance(law, Observation) else terms.STEADYING_ROUNDS):
+    for _ in range(1 if isinstance(law, Observation) else STEADYING_ROUNDS):
         own = beliefs.revised(own, beliefs.scores(own, len(y), len(density.names)), objective)
     changes[-1] = beliefs.change(state.beliefs, own)
     converged = bool(np.max(changes) < tolerance) and not any(resting[:-1])

@@ -14,8 +14,9 @@ from jax.nn import logsumexp, sigmoid
 from jaxtyping import Array, Float, Int, UInt32
 
 from jts.kernels.nested import mixture
-from jts.kernels.nested.cube import Chart, Points, Target, evaluate, resampled
+from jts.kernels.nested.cube import Chart, Points, Target, evaluate
 from jts.kernels.nested.noise import stream
+from jts.kernels.resampling import resampled
 
 # Nested draws are related to each other. One counts as this share of an independent draw.
 NESTED_WORTH = 0.05

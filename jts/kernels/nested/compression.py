@@ -13,8 +13,9 @@ from jax.nn import logsumexp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jts.kernels.nested import walks
-from jts.kernels.nested.cube import Chart, Points, Target, evaluate, inside, resampled
+from jts.kernels.nested.cube import Chart, Points, Target, evaluate, inside
 from jts.kernels.nested.noise import Noise, run_of, stream
+from jts.kernels.resampling import resampled
 
 # With no possible point after this many passes, there is taken to be none.
 SEARCH_PASSES = 40

@@ -92,14 +92,3 @@ class Chart(NamedTuple):
             wraps = np.broadcast_to(self.periodic, cube.shape)
             cube = jnp.where(wraps, (cube + sign * turns) % 1, cube)
         return inside(cube)
-
-
-def resampled(
-    weights: Float[Array, " n"], count: int, offset: Array | float
-) -> Int[Array, " count"]:
-    """Systematic resampling: positions in proportion to `weights`, for an offset in 0 to 1."""
-    totals = jnp.cumsum(weights)
-    # The draws from firsts[i] on lie past point i.
-    firsts = jnp.ceil(totals * (count / totals[-1]) - offset).astype(jnp.int32)
-    passed = jnp.cumsum(jnp.zeros(count, jnp.int32).at[firsts].add(1, mode="drop"))
-    return jnp.minimum(passed, jnp.argmax(totals))

@@ -9,7 +9,7 @@ from jax.nn import logsumexp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.kernels import linalg
-from jts.kernels.nested.cube import resampled
+from jts.kernels.resampling import resampled
 
 FREEDOM = 10
 MOST_COMPONENTS = 32
