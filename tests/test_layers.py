@@ -1,4 +1,5 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,9 @@ FOLDERS = ["kernels", "data", "hierarchy", "blocks", "inference", "api", "io"]
 def imported(path):
     nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
     plain = {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
-    return plain | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    froms = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    inner = {f"{node.module}.{name.name}" for node in froms for name in node.names}
+    return plain | {node.module for node in froms} | {n for n in inner if n.count(".") > 1}
 
 
 def test_every_folder_is_a_layer():
@@ -30,3 +33,12 @@ def test_imports_point_down(folder):
         assert layers <= below, path
         assert folder == "io" or "jts" not in modules, path
         assert folder != "kernels" or "pandas" not in modules, path
+
+
+def test_no_modules_import_each_other():
+    paths = {
+        ".".join(("jts", *p.relative_to(ROOT).with_suffix("").parts)): p for p in ROOT.rglob("*.py")
+    }
+    graph = {name: imported(path) & set(paths) for name, path in paths.items()}
+    assert graph["jts.core"] > {"jts.inference.filtering", "jts.inference.space"}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(paths)

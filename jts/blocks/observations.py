@@ -35,7 +35,8 @@ class Observation(Block):
         raise InputError(f"{name} must enclose the whole model: {name}(a + b).")
 
     def inside(self, units: Units, bound: dict[str, Any]) -> Units:
-        return Units.around(jnp.log(units.size), LOG_SPREAD)
+        log = jnp.log if isinstance(units.size, jax.Array) else np.log
+        return Units.around(log(units.size), LOG_SPREAD)
 
     def allows(self, values: np.ndarray) -> np.ndarray:
         return (values >= 0) & (values == np.round(values))

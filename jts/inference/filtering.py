@@ -23,7 +23,7 @@ from jts.kernels.system import anchored
 # Far errors are few and noisy in a short series. At this length they get half of their share.
 HALF_FORESIGHT = 10.0
 # Small counts give them this much of their share, since only the likelihood tells the dispersion.
-COUNT_FORESIGHT = 0.5
+COUNT_FORESIGHT = 0.75
 
 
 class Filtered(NamedTuple):

@@ -46,10 +46,8 @@ def chosen(method: Any, space: Space) -> Method:
 
 def default(space: Space) -> str:
     """The bank is the default where it is exact, or where the blocks are made for it."""
-    made_for = space.bank_only or space.has_jumps or bool(space.places)
-    if space.filterable and (
-        made_for or (space.exact and (not space.rugged or len(space.transforms) > 1))
-    ):
+    exact = space.exact and (not space.rugged or len(space.transforms) > 1)
+    if exact or (space.filterable and _made_for_the_filter(space)):
         return "bank"
     density = Density.of(space)
     if space.shared:
@@ -60,8 +58,17 @@ def default(space: Space) -> str:
 
 
 def is_filtered(space: Space, method: Method) -> bool:
-    """Whether the bank's filter fits it."""
-    return isinstance(method, Bank) and space.filterable
+    """Whether the bank's filter fits it. Where that would approximate, the bank tries without."""
+    if not (isinstance(method, Bank) and space.filterable):
+        return False
+    if space.exact or _made_for_the_filter(space) or len(space.transforms) > 1:
+        return True
+    density = Density.of(space)
+    return bool(np.isfinite(method.pooling) or density.width or density.dimensions(0) > FEW)
+
+
+def _made_for_the_filter(space: Space) -> bool:
+    return space.bank_only or space.has_jumps or bool(space.places)
 
 
 def name_of(method: Method) -> str:

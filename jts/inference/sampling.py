@@ -66,7 +66,7 @@ def sample(static: tuple[Density, Method], key: PRNGKeyArray, row: Panel, measur
         return density.log_likelihood(z, data)
 
     if isinstance(method, Bank) or not density.dimensions(len(data.y)):
-        wanted = method.candidates * 2 * method.refine if isinstance(method, Bank) else 0
+        wanted = method.candidates * 4 * method.refine if isinstance(method, Bank) else 0
         weighted = weigh(keys[0], density, data, BANK._replace(wanted=wanted))
         size = importance.effective_size(importance.normalised(weighted.log_weights))
         figures = size, logsumexp(weighted.log_weights), weighted.error
@@ -223,11 +223,9 @@ def _run(
 
     frame = markov.Frame(mean, root)
     if isinstance(method, Variational):
-        found = variational.fit(
-            first, log_likelihood, frame.scores(0 * starts[0]), tied, method.steps
-        )
-        scores = jax.vmap(found.gaussian.scores)(jax.random.normal(second, (draws, unknowns)))
-        return Draws(scores[None], found.converged)
+        start = frame.scores(0 * starts[0])
+        scores, converged = variational.fit(first, log_likelihood, start, tied, method.steps, draws)
+        return Draws(scores[None], converged)
     if isinstance(method, NUTS):
         run = markov.nuts(key, log_likelihood, frame, starts, rugged, method)
     else:

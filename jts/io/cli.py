@@ -1,13 +1,15 @@
 """The `jts` command. It imports JAX and pandas only once it has work to do."""
 
+import contextlib
 import functools
 import gc
 import logging
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -60,7 +62,7 @@ def forecast(
         horizon: How many steps to forecast.
     """
     options = fitting.options
-    with cluster.joined(wanted) as hosts, running.started() as commands:
+    with cluster.joined(wanted) as hosts, _started(running) as commands:
         commands.forecast(data, vars(reading), options | {"hosts": hosts}, horizon, wanted)
 
 
@@ -87,7 +89,7 @@ def update(
         new_keys: Whether a key that is like a known one, as north is like North, is that one.
     """
     over = ended_after(ended)
-    with running.started() as commands:
+    with _started(running) as commands:
         commands.update(fit, data, vars(reading) | {"new_keys": new_keys}, over, horizon, wanted)
 
 
@@ -132,7 +134,7 @@ def backtest(
         "own_ends": own_ends,
         "draws": draws,
     }
-    with running.started() as commands:
+    with _started(running) as commands:
         commands.backtest(data, vars(reading), options, groups, seed, out, plot, **plan)
 
 
@@ -167,7 +169,7 @@ def reconcile(
     """
     levels = [] if quantiles is None else numbers("--quantiles", quantiles)
     options = vars(reading) | {"total": total}
-    with running.started() as commands:
+    with _started(running) as commands:
         commands.reconcile(
             forecasts, options, hierarchy, errors, residuals, method, non_negative, levels, out
         )
@@ -190,7 +192,7 @@ def compare(
         model: Such as "RandomWalk() + Seasonal(12)". Give it once for each model.
     """
     weigh = functools.partial(jts.compare, models=[jts.blocks.parse(text) for text in model])
-    with running.started() as commands:
+    with _started(running) as commands:
         commands.rank(data, vars(reading), weigh, ranking)
 
 
@@ -213,7 +215,7 @@ def search(
         season: Periods in steps, such as 24,168, or none. By default, the calendar's.
     """
     weigh = functools.partial(jts.search, budget=budget, season=periods(season))
-    with running.started() as commands:
+    with _started(running) as commands:
         commands.rank(data, vars(reading), weigh, ranking)
 
 
@@ -261,6 +263,16 @@ class _Once(logging.Filter):
         is_new = record.getMessage() not in self.seen
         self.seen.add(record.getMessage())
         return is_new
+
+
+@contextlib.contextmanager
+def _started(running: Running) -> Iterator[Any]:
+    """Yields the module `commands`, which is slow to import."""
+    from jts.io import caching, commands
+
+    caching.cache_compilation()
+    with jts.using(running.device, running.precision):
+        yield commands
 
 
 def main() -> None:

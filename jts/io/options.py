@@ -6,11 +6,10 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from cyclopts import Parameter
 
-import jts
 from jts.choices import (
     Absent,
     DateOrder,
@@ -180,15 +179,6 @@ class Running:
 
     device: Device | None = None
     precision: Precision | None = None
-
-    @contextlib.contextmanager
-    def started(self) -> Iterator[Any]:
-        """Yields the module `commands`."""
-        from jts.io import caching, commands
-
-        caching.cache_compilation()
-        with jts.using(self.device, self.precision):
-            yield commands
 
 
 @Parameter(name="*", group="Several hosts, each with a table of its own")

@@ -172,7 +172,7 @@ class NegativeBinomial(Family):
         told = doubt * y / factor
         score = jnp.log((1 + told) / (1 + doubt * typical / factor)) / jnp.maximum(doubt, 1e-12)
         # From the units of the logarithm below, in which surprises are judged.
-        log_slope = -jnp.log(y + 0.5)
+        log_slope = jnp.broadcast_to(-jnp.log(y + 0.5), mean.shape)
         error = -log_slope - jnp.log(mean + 0.5)
         weight = mean / (mean + 1)
         square = ((y - mean) ** 2 / mean - (1 + excess - self._lumpiness(signal))) * weight

@@ -34,6 +34,8 @@ SCALE_RETURN = 0.1
 # Candidates that are weighed by their record are a forecast combination, whose spread overstates
 # the doubt. So each moves this share of the way to their mean, from up to so many sds away.
 CONSENSUS, CONSENSUS_REACH = 0.7, 2.0
+# The mean of a standard normal's part above −z is about softplus(z·this)/this.
+SOFTNESS = 1.74
 
 
 class Noise(NamedTuple):
@@ -141,9 +143,9 @@ def sample(
     if state.record and lanes.ladder:
         design = filtering.chosen(lanes.kinds, future.design[0])
         level, doubt, _ = predicted(system, state.moments, design)
-        variance = family.variance(Signal(level, doubt, latest))
+        next_variance = family.variance(Signal(level, doubt, latest))
         moves, rest = record.widths(
-            state.record, lanes.ladder, system, state.moments, variance, horizon
+            state.record, lanes.ladder, system, state.moments, next_variance, horizon
         )
         # Below a floor, only a tail is seen. The record says little there, and widening that tail
         # would multiply the mean.
@@ -194,6 +196,10 @@ def sample(
         deviations = signs * system.signal(states, coefficients, design) * reach
         if counts:
             deviations -= steady * jnp.log(jnp.cosh(deviations[0] * steady).mean(axis=0))
+        if state.record and future.censored is not None:
+            squared = sigma.mean(axis=0) ** 2
+            total = squared / information * width**2 + (deviations[0] ** 2).mean(axis=0)
+            mean += _kept_mean(lanes, mean, squared * next_variance, total) * ~steady
         if system.jumps:
             spike = stream.uniforms(SPIKES, t, both) < spike_rate
             events += spike * (spike_mean + spike_sd * stream.normals(SPIKES, t, both))
@@ -210,6 +216,16 @@ def sample(
     start = state.moments, *zeros, [impulse.direction for impulse in impulses]
     steps = jnp.arange(horizon, dtype=jnp.int32)
     return whole(lambda: jax.lax.scan(step, start, (steps, future, widths, noise.starts))[1])
+
+
+def _kept_mean(lanes: Lanes, mean: Array, first: Array, total: Array) -> Float[Array, " lanes"]:
+    """The move that keeps the mean of a signal's part above the floor, as its variance grows."""
+    assert lanes.ladder
+    floor, before, after = lanes.ladder.floor, *(jnp.sqrt(x) / SOFTNESS for x in (first, total))
+    height = (mean - lanes.transform.apply(jnp.full_like(mean, floor))[0]) / before
+    kept = jax.nn.softplus(height.clip(-20, 20)) * before / after
+    move = after * (kept + jnp.log(-jnp.expm1(-kept))) - before * height.clip(-20, 20)
+    return jnp.where((floor > -jnp.inf) & (after > before) & (height < 20), move, 0)
 
 
 def _consensus(lanes: Lanes, signal: Signal, information: Array) -> Float[Array, " lanes"]:

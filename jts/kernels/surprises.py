@@ -119,15 +119,16 @@ def taken_in(local: Local, signal: Signal, scale: Array, verdict: Verdict, run: 
         abs(local.error) * jax.lax.rsqrt(local.variance * scale) + 1e-6,
     )
     rest = (1 - ordinary) * jnp.minimum(HUBER_BEND / sds, 1) / (1 + sds / HUBER_FADING)
-    rest *= jnp.minimum(1, local.variance / (signal.variance + 1e-20))
     lost = (run * jnp.sign(local.error) - LONGEST_RUN + 1).clip(0, 1)
     rest += lost * (1 - ordinary - rest)
     squares = SURPRISE_SQUARE + lost * jnp.minimum(sds**2, LOST_SQUARE)
     surprising = squares * signal.scale * local.weight
+    # A small count's error may vary less than its signal, and must not tell more than all of it.
+    gain = rest / jnp.maximum(local.variance, signal.variance)
     return local._replace(
         log_likelihood=verdict.log_likelihood,
-        score=ordinary * local.score + rest * local.error / local.variance,
-        information=ordinary * local.information + rest / local.variance,
+        score=ordinary * local.score + gain * local.error,
+        information=ordinary * local.information + gain,
         square=ordinary * local.square + (1 - ordinary) * surprising,
     )
 

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,3 +135,11 @@ def test_single_precision_loses_no_candidate_to_a_vague_start():
     assert single.status.tolist() == ["ok"]
     ahead = [jts.forecast(fit, 24).mean for fit in (single, double)]
     np.testing.assert_allclose(*ahead, atol=0.01)
+
+
+def test_the_default_fit_and_forecast_move_no_data_but_their_chunks():
+    series = jts.TimeSeries.from_array(np.random.default_rng(0).gamma(9, size=(3, 40)))
+    key = jax.random.key(0)
+    with jax.transfer_guard("disallow"):
+        quantiles = jts.forecast(jts.fit(series, key=key), 3, key).quantiles()
+    assert (np.diff(quantiles, axis=0) > 0).all()

@@ -1,6 +1,5 @@
 """A prior and a likelihood, as functions of a point of the unit cube."""
 
-import abc
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,20 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jts.errors import InputError, require_count
+from jts.inference.nested.base import Problem
 
 MAX_DIMENSIONS = 200
-
-
-class Problem(eqx.Module):
-    periodic: eqx.AbstractVar[tuple[bool, ...]]  # one for each axis of the cube
-
-    @abc.abstractmethod
-    def parameters(self, point: Float[Array, " d"]) -> Any:
-        """Any pytree."""
-
-    @abc.abstractmethod
-    def log_likelihood(self, point: Float[Array, " d"]) -> Float[Array, ""]:
-        """What the uniform prior is to be weighted by."""
 
 
 class Transformed(Problem):

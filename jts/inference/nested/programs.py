@@ -21,7 +21,7 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
 from jts.errors import InputError
-from jts.inference.nested.problems import Problem
+from jts.inference.nested.base import Problem
 from jts.reporting import listing
 
 # NumPyro's other quantile functions are missing, or need TensorFlow Probability.
