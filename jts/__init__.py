@@ -18,10 +18,13 @@ if TYPE_CHECKING:
         synthetic,
     )
     from jts.api.backtest import Backtest, backtest
+    from jts.api.changes import changes
+    from jts.api.combine import combine
     from jts.api.compare import Comparison, compare
     from jts.api.decompose import Decomposition, changepoints, decompose
+    from jts.api.drawing import forecast
     from jts.api.fit import fit
-    from jts.api.forecast import Forecast, forecast
+    from jts.api.forecast import Forecast
     from jts.api.reconcile import Reconciled, reconcile
     from jts.api.results import Fit
     from jts.api.search import search
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
     from jts.io.plots import plot
     from jts.io.reading import read
+    from jts.io.reports import report
     from jts.io.saving import load, save
     from jts.io.writing import write
     from jts.kernels.devices import using
@@ -64,13 +68,15 @@ _HOMES = {
     "backtest": "jts.api.backtest:backtest",
     "blocks": "jts.blocks",
     "changepoints": "jts.api.decompose:changepoints",
+    "changes": "jts.api.changes:changes",
+    "combine": "jts.api.combine:combine",
     "compare": "jts.api.compare:compare",
     "conjugate": "jts.conjugate",
     "core": "jts.core",
     "crps": "jts.kernels.scores:crps",
     "decompose": "jts.api.decompose:decompose",
     "fit": "jts.api.fit:fit",
-    "forecast": "jts.api.forecast:forecast",
+    "forecast": "jts.api.drawing:forecast",
     "kalman": "jts.kalman",
     "likelihoods": "jts.likelihoods",
     "load": "jts.io.saving:load",
@@ -79,6 +85,7 @@ _HOMES = {
     "plot": "jts.io.plots:plot",
     "read": "jts.io.reading:read",
     "reconcile": "jts.api.reconcile:reconcile",
+    "report": "jts.io.reports:report",
     "running": "jts.running",
     "save": "jts.io.saving:save",
     "search": "jts.api.search:search",
@@ -112,6 +119,8 @@ __all__ = [
     "backtest",
     "blocks",
     "changepoints",
+    "changes",
+    "combine",
     "compare",
     "conjugate",
     "core",
@@ -127,6 +136,7 @@ __all__ = [
     "plot",
     "read",
     "reconcile",
+    "report",
     "running",
     "save",
     "search",

@@ -2,6 +2,9 @@
 
 Base paths come a few series at a time, and reconciling needs all series at once. In between they
 wait in a temporary file, which stays in memory unless it is large.
+
+Regressors that have keys are held at their recent means for this. Each leaf then gains what its own
+future values change in its paths, so that they reach its parents, and none of its siblings.
 """
 
 import functools
@@ -18,7 +21,7 @@ from jaxtyping import Array, Bool, Float
 from jts.api.parts import Request, sample
 from jts.api.results import Fit
 from jts.api.status import INFERRED, Status
-from jts.api.sums import Paths
+from jts.api.sums import BLOCK_SIZE, Paths
 from jts.hierarchy import methods
 from jts.hierarchy.nodes import Hierarchy
 from jts.kernels import compiling, mint, summing
@@ -27,8 +30,8 @@ from jts.kernels.summing import Structure
 from jts.reporting import log, track
 
 SPOOLED_BYTES = 2**28
-# Numbers that one call reconciles, and that one block holds.
-CALL_SIZE, BLOCK_SIZE = 2**21, 2**23
+# Numbers that one call reconciles.
+CALL_SIZE = 2**21
 
 
 class _Rules(NamedTuple):
@@ -75,7 +78,10 @@ def _leaves(
     rng = np.random.default_rng([*request.seed, 1])
     at_once = min(max(CALL_SIZE // len(nodes), 1), count)
     converged = True
-    for means, scales, noise in _base(fit, request, hierarchy.twins[nodes]):
+    neutral = fit.reconcile != "bottom_up" and request.lookup.neutral(fit.series.rows.lasts.max())
+    planned = _base(fit, request, nodes[-width:]) if neutral else itertools.repeat(None)
+    base = _base(fit, request._replace(lookup=neutral or request.lookup), hierarchy.twins[nodes])
+    for (means, scales, noise), own in zip(base, planned, strict=False):
         prepared = None if method == "top_down" else _prepare(rules, scales, method)
         leaves, offsets = np.empty((width, count)), rng.random(count)
         for start in range(0, count, at_once):
@@ -83,9 +89,20 @@ def _leaves(
             inputs = means, scales, noise[:, part], offsets[part] if whole else None
             leaves[:, part], done = _reconcile(rules, prepared, *inputs)
             converged &= bool(done)
-        yield leaves
+        if own:
+            before = means[-width:], scales[-width:], noise[-width:]
+            leaves = _with_effects(leaves, before, own)
+            leaves = np.floor(leaves + offsets) if whole else leaves
+        yield leaves.clip(*fit.bounds[-width:].T[..., None])
     if not converged:
         log.warning(methods.UNCONVERGED)
+
+
+def _with_effects(reconciled: np.ndarray, neutral: tuple, planned: tuple) -> np.ndarray:
+    """The planned paths, moved as reconciling moved the neutral ones; by more if they are wider."""
+    before, after = (mean[:, None] + sd[:, None] * noise for mean, sd, noise in (neutral, planned))
+    ratios = np.divide(planned[1], neutral[1], out=np.ones(len(before)), where=neutral[1] > 0)
+    return after + (reconciled - before) * np.sqrt(ratios.clip(max=4))[:, None]
 
 
 def _rules(fit: Fit, hierarchy: Hierarchy, nodes: np.ndarray) -> _Rules:
@@ -113,7 +130,7 @@ def _base(
     size, horizon, count, batches = len(fit.status), request.horizon, request.draws, []
     means = np.repeat(np.nan_to_num(fit.constants)[:, None], horizon, axis=1)
     scales = np.zeros_like(means)
-    wanted = np.isin(fit.status, INFERRED)
+    wanted = np.isin(fit.status, INFERRED) & np.isin(np.arange(size), rows)
     with tempfile.SpooledTemporaryFile(SPOOLED_BYTES) as spool:
         for batch, drawn in sample(fit.parts, request, wanted):
             means[batch], scales[batch], noise = _standardised(drawn)

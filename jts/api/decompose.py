@@ -1,12 +1,16 @@
-"""`decompose` and `changepoints`: what a fit says about the past."""
+"""`decompose` and `changepoints`: a fit or a forecast in its parts."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
+from scipy import sparse
 
+from jts.api.forecast import Forecast
+from jts.api.parts import BASELINE
 from jts.api.results import Fit
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
 from jts.blocks.base import everything
@@ -15,6 +19,7 @@ from jts.data.labels import Key
 from jts.data.text import TEXT
 from jts.errors import InputError, require_count
 from jts.inference.space import Space
+from jts.kernels import devices
 from jts.kernels.batching import concatenate
 from jts.kernels.precision import eagerly, key_or_default
 
@@ -31,31 +36,29 @@ class Decomposition:
     Each is what its term adds to the terms before it, in the data's units. A regressor's is
     measured from its baseline: zero for a flag, and otherwise its mean. `noise` is the rest. A
     parameter that moves, such as a volatility, follows under its own name, outside the sum.
+
+    Of a forecast, they are a `baseline` and each season, holiday and regressor, whose means add up
+    to its mean. In a hierarchy, a sum's are then those of its leaves added up.
     """
 
     fit: Fit
     key: PRNGKeyArray
     count: int
+    forecast: Forecast | None = None
 
     def to_frame(
         self, quantiles: Sequence[float] = QUANTILES, series: Sequence[str | Key] = ()
     ) -> pd.DataFrame:
         """The keys, the time, `component`, `mean` and the quantiles; of all series, or of these."""
-        levels, data = checked_levels(quantiles), self.fit.series
-        names, blocks, (values, ticks, lengths) = [], [], data.rows
-        with eagerly():
-            for row, parts, moving in self.fit.components(series, self.key, self.count):
-                own = slice(_first(self.fit, row), lengths[row])
-                parts, moving = (
-                    {n: part[:, own] for n, part in group.items()} for group in (parts, moving)
-                )
-                noise, steps = values[row, own] - sum(parts.values()), own.stop - own.start
-                for name, paths in (parts | {NOISE: noise} | moving).items():
+        levels, data, names, blocks = checked_levels(quantiles), self.fit.series, [], []
+        with devices.using(*self.fit.runtime), eagerly():
+            for row, ticks, parts in (self._future if self.forecast else self._past)(series):
+                for name, paths in parts.items():
                     # NumPy finds quantiles several times as fast among sorted draws.
                     drawn = np.sort(paths.T, axis=1)
                     table = np.vstack([drawn.mean(axis=1), np.quantile(drawn, levels, axis=1)])
-                    blocks.append((np.full(steps, row), ticks[row, own], table.T))
-                    names += [name] * steps
+                    blocks.append((np.full(len(ticks), row), ticks, table.T))
+                    names += [name] * len(ticks)
         rows, times, table = concatenate(blocks)
         order = np.argsort(rows, kind="stable")
         frame = pd.DataFrame(table[order], columns=["mean", *quantile_names(levels)])
@@ -64,12 +67,53 @@ class Decomposition:
             timed(data.labels, rows[order], data.calendar.index(times[order]), frame)
         )
 
+    def _past(self, series: Sequence[str | Key]) -> Iterator[tuple[int, np.ndarray, dict]]:
+        values, ticks, lengths = self.fit.series.rows
+        for row, *groups in self.fit.components(series, self.key, self.count):
+            own = slice(_first(self.fit, row), lengths[row])
+            parts, moving = ({n: part[:, own] for n, part in group.items()} for group in groups)
+            yield (
+                row,
+                ticks[row, own],
+                parts | {NOISE: values[row, own] - sum(parts.values())} | moving,
+            )
+
+    def _future(self, series: Sequence[str | Key]) -> Iterator[tuple[int, np.ndarray, dict]]:
+        fit, forecast = self.fit, self.forecast
+        assert forecast
+        rows = np.array(fit.series.labels.find([series] if isinstance(series, str) else series, {}))
+        rows, size = rows[fit.forecastable[rows]], len(fit.status)
+        matrix = fit.hierarchy.matrix if fit.hierarchy else sparse.eye_array(size, format="csr")
+        above, means = matrix[rows].T.tocsr(), forecast.summaries((), rows)[..., 0]
+        leaves = np.flatnonzero(np.diff(above.indptr)) + forecast.uppers
+        left = np.diff(matrix[rows].indptr)
+        totals: dict[int, dict] = collections.defaultdict(dict)
+
+        def finished(place: int) -> tuple[int, np.ndarray, dict]:
+            parts = {BASELINE: np.zeros((1, forecast.horizon))} | totals.pop(place)
+            # The baseline has what combining candidates, reconciling or a target has moved.
+            parts[BASELINE] = (
+                parts[BASELINE] + means[place] - sum(p.mean(axis=0) for p in parts.values())
+            )
+            return rows[place], forecast.ticks[rows[place]], parts
+
+        names = [fit.series.names[leaf] for leaf in leaves]
+        for leaf, parts, _ in fit.components(names, self.key, self.count, forecast.request):
+            for place in above[[leaf - forecast.uppers]].indices:
+                totals[place] |= {n: part + totals[place].get(n, 0) for n, part in parts.items()}
+                left[place] -= 1
+                if not left[place]:
+                    yield finished(place)
+        yield from map(finished, list(totals))
+
     def __repr__(self) -> str:
         return f"Decomposition({len(self.fit.status):,} series, {self.count:,} draws)"
 
 
-def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int | None = None) -> Decomposition:
-    """Split each series into its model's terms, given all of its values.
+def decompose(
+    fit: Fit | Forecast, key: PRNGKeyArray | None = None, draws: int | None = None
+) -> Decomposition:
+    """Split each series into its model's terms, given all of its values; or likewise a forecast.
 
     `draws` is by default 256, and fewer for series of over 32,768 steps.
 
@@ -79,8 +123,10 @@ def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int | None = Non
     >>> decompose(fit).to_frame().component.unique().tolist()
     ['steady trend', 'season of 2', 'noise']
     """
-    if not isinstance(fit, Fit):
-        raise InputError("decompose takes the result of jts.fit.")
+    forecast = fit if isinstance(fit, Forecast) else None
+    fit = fit.fit if isinstance(fit, Forecast) else fit
+    if not isinstance(fit, Fit) or (forecast and forecast.is_sum):
+        raise InputError("decompose takes the result of jts.fit, or a forecast before any totals.")
     steps = int(fit.series.lengths.max())
     if draws is None:
         draws = min(max(USUAL_DRAWN // steps, FEWEST_DRAWS), USUAL_DRAWS)
@@ -90,7 +136,7 @@ def decompose(fit: Fit, key: PRNGKeyArray | None = None, draws: int | None = Non
             f"{draws:,} draws of {steps:,} steps are more than the limit of {MOST_DRAWN:,} numbers."
             " Decompose with fewer draws, or fit a shorter history."
         )
-    return Decomposition(fit, key_or_default(key), draws)
+    return Decomposition(fit, key_or_default(key), draws, forecast)
 
 
 def changepoints(fit: Fit) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from jts.api.lending import Lent
 from jts.blocks.automatic import HOLIDAY_LEVEL, USUAL_LEVEL, WORKING_DAYS
 from jts.data.calendar import DAY
 from jts.data.labels import Labels
-from jts.data.panel import Panel
+from jts.data.panel import CENSORED, Panel
 from jts.data.timeseries import TimeSeries
 from jts.inference import design
 from jts.inference.space import Space
@@ -43,6 +43,13 @@ class Features:
     @functools.cached_property
     def lengths(self) -> Int[np.ndarray, " n"]:
         return self.series.rows.lengths[self.rows]
+
+    @functools.cached_property
+    def sides(self) -> Int[np.ndarray, "series steps"] | None:
+        """Of all the table's series, as `Limits.sides` gives them, if the model can take them."""
+        limits, space = self.lookup.inputs.limits, self.space
+        ends = limits.ends(self.series, space.censored, self.lookup.uppers)
+        return limits.sides(self.series, ends) if space.bank_only else None
 
     def history(self, doing: str = "Filtering", starts: np.ndarray | int = 0) -> Chunked:
         """From each series' step `starts` on."""
@@ -102,10 +109,14 @@ class Features:
         if HOLIDAY_LEVEL in names and "off" in dated:
             levels = self.lent.levels(members, dated["wall"], dated["off"])
             regressors |= zip((HOLIDAY_LEVEL, USUAL_LEVEL), levels, strict=True)
+        indices = {str(p.by): dated[p.by].astype(np.int32) for p in space.places if p.by in dated}
+        if self.sides is not None:
+            sides = self.sides[rows[:, None], np.minimum(steps, values.shape[1] - 1)]
+            indices[CENSORED] = sides * ~np.isnan(y) * np.int32(1)
         panel = Panel(
             y,
             {name: own[name] for name in names for own in (dated, regressors) if name in own},
-            {str(p.by): dated[p.by].astype(np.int32) for p in space.places if p.by in dated},
+            indices,
             lengths.astype(np.int32),
             dated["clock"],
             pools=self.pools[members].astype(np.int32),

@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from jts.api import fitting, nodes
 from jts.api.inputs import Inputs, report_weak
+from jts.api.limits import Limits
 from jts.api.options import Options, checked_season, report_seasons, seasons_of
 from jts.api.results import Fit
 from jts.api.status import report
@@ -43,6 +44,9 @@ def fit(
     regressors: Any = None,
     effects: Mapping[str, Effect] | None = None,
     holidays: Any = None,
+    bounds: tuple[float | None, float | None] | None = None,
+    exclude: Any = None,
+    censored: Any = None,
     key: PRNGKeyArray | None = None,
     device: Device | None = None,
     precision: Precision | None = None,
@@ -70,6 +74,12 @@ def fit(
             for each. With a frame as `series`, the names of its columns will do.
         effects: What is known of some regressors' coefficients, by their names.
         holidays: A country such as "DE", a table of `holiday` and `date`, or `Holidays`.
+        bounds: The least and the most that a value can be; in a hierarchy, a leaf's. An end that is
+            None is left to the model, and an infinite one is no bound.
+        exclude: Values that are to teach nothing: a table with any of the keys, and the time or a
+            `start` and an `end`.
+        censored: Likewise, values that the truth is at least, such as the sales of a day that sold
+            out.
         key: For the methods that draw random numbers. By default, `jax.random.key(0)`.
         device: As in `jts.using`. Forecasts and updates from this fit keep to it.
         precision: Likewise.
@@ -95,6 +105,13 @@ def fit(
         raise InputError("A model that shares is fitted to the leaves, which are added bottom_up.")
     inputs = Inputs.of(series, regressors, effects, holidays)
     series = inputs.holidays.dating(series) if inputs.holidays else series
+    inputs = dataclasses.replace(inputs, limits=Limits.of(series, bounds, exclude, censored))
+    if allow_negative is None and (inputs.limits.bounds[0] or 0) < 0:
+        allow_negative = True
+    if censored is not None:
+        require_censorable(model)
+    if censored is not None and reconcile not in (None, "bottom_up"):
+        raise InputError("Sums of censored values are too low, so the leaves are added bottom_up.")
     report_weak(inputs, series)
     settings = (
         None if method is None or (model is None and method == "bank") else methods.named(method)
@@ -109,7 +126,7 @@ def fit(
         options = cluster.agreed(series, options, hierarchy)
         series = cluster.everything(series) if hierarchy else series
     if hierarchy is not None:
-        way = "bottom_up" if shared else reconcile or "balanced"
+        way = "bottom_up" if shared or censored is not None else reconcile or "balanced"
         ended = tuple(ended) if np.iterable(ended) and not isinstance(ended, str) else ended
         options = dataclasses.replace(
             options, hierarchy=Hierarchy.of(hierarchy, series), reconcile=way, ended=ended
@@ -123,6 +140,7 @@ def fit_with(
 ) -> Fit:
     """What an `earlier` fit knows is used where it still holds."""
     fitting.require_digits(data)
+    options.inputs.limits.require_inside(data)
     hierarchy, part = options.hierarchy, earlier.parts[0] if earlier and earlier.parts else None
     if hierarchy and hierarchy.nesting and hierarchy.shape[1] != len(data.names):
         options = dataclasses.replace(
@@ -147,6 +165,11 @@ def fit_with(
         outcome = fitting.fitted(setup, series, 0, lookup, part)
     report(series.labels, outcome.status, sums_expected=setup.space.shared)
     return Fit(series, setup.model, setup.method, *outcome, options, None if hosts else data)
+
+
+def require_censorable(model: Block | None) -> None:
+    if model is not None and not Space.of(model).bank_only:
+        raise InputError("censored needs the automatic model, or one in Censored() or Counts().")
 
 
 def series_of(data: Any, regressors: Any = None, hierarchy: Any = None) -> tuple[TimeSeries, Any]:

@@ -201,6 +201,11 @@ def _changed(new: Features, old: Features, sources: np.ndarray) -> np.ndarray:
             for each, own in ((new, new.rows), (old, rows))
         )
         differs = np.isnan(values) != np.isnan(now.values[part, :width])
+        sides = (
+            0 if each.sides is None else each.sides[own[part], :width]
+            for each, own in ((new, new.rows), (old, rows))
+        )
+        differs |= next(sides) != next(sides)
         for first, second in zip(
             [now.values[part, :width], *next(regressors)], [values, *next(regressors)], strict=True
         ):

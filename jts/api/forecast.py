@@ -1,37 +1,31 @@
-"""`forecast`: from a fit to sample paths, means and quantiles."""
+"""`Forecast`: sample paths, with their means, quantiles and totals."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int
+from scipy import sparse
 
-from jts.api import coherent, display, sums
-from jts.api.fitting import require_digits
-from jts.api.inputs import Lookup
-from jts.api.parts import Request, sample
+from jts.api import conditioning, display, limits, sums, targets
+from jts.api.conditioning import Targets
+from jts.api.parts import Request
 from jts.api.results import Fit
-from jts.api.status import INFERRED, Status
 from jts.api.sums import Paths, Source
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
-from jts.choices import Device, Precision
-from jts.data import layout
 from jts.data.calendar import Calendar, Step
 from jts.data.labels import Key, Labels
-from jts.errors import InputError, require_count
+from jts.data.timeseries import TimeSeries
+from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
 from jts.kernels import devices
-from jts.kernels.precision import eagerly, key_or_default
-from jts.reporting import log
+from jts.kernels.precision import eagerly
 
-DRAWS = 1024
-MAX_HORIZON = 100_000
-# Numbers in one series' paths, in one step of a hierarchy, and in all paths held at once.
-MAX_PATH_SIZE, MAX_STEP_SIZE, MAX_DRAWS_SIZE = 2**26, 2**27, 2**30
-LAST_TICK = np.datetime64("9999-12-31", "us").astype(np.int64)
+# Numbers in all paths that are held at once; and in the leaves', where they are to be moved.
+MAX_DRAWS_SIZE, MAX_HELD_SIZE = 2**30, 2**27
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +52,12 @@ class Summary:
         return xp.concatenate([mean, between], axis=-1)
 
 
+class _Conditions(NamedTuple):
+    before: "Forecast"
+    targets: Targets
+    table: pd.DataFrame
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Forecast:
     """The next `horizon` steps of every series, as `count` joint sample paths.
@@ -68,6 +68,7 @@ class Forecast:
     """
 
     fit: Fit
+    request: Request
     labels: Labels
     calendar: Calendar
     ticks: Int[np.ndarray, "series horizon"]
@@ -75,9 +76,12 @@ class Forecast:
     source: Source
     hierarchy: Hierarchy | None
     whole: np.ndarray  # whether all of each series' draws are whole numbers
+    bounds: Float[np.ndarray, "series 2"]  # the least and the most that they can be
+    history: Callable[[], TimeSeries] | None  # with no gaps. Totals over periods have none.
     # Like `source`, with each series' paths reduced on its device by a function that it is given.
     reducing: Callable[[np.ndarray, Any], Iterator[Paths]] | None = None
-    is_sum: bool = False  # of the fit's series or steps, and so with no history
+    is_sum: bool = False  # of the fit's series or steps
+    conditions: "_Conditions | None" = None
 
     @property
     def horizon(self) -> int:
@@ -91,12 +95,7 @@ class Forecast:
     @functools.cached_property
     def draws(self) -> Float[np.ndarray, "count series horizon"]:
         """The paths. A sum over steps or series in one draw is a draw of that sum."""
-        if self.ticks.size * self.count > MAX_DRAWS_SIZE:
-            gigabytes = self.ticks.size * self.count * 8 / 2**30
-            raise InputError(
-                f"These draws would take {gigabytes:,.0f} GB. Ask for fewer, or use `to_frame`,"
-                " which never holds them all."
-            )
+        _require_room(self.ticks.size * self.count, MAX_DRAWS_SIZE, "Unlike to_frame, these draws")
         return np.moveaxis(self.reduced(lambda block: block.draws, self.count), 2, 0)
 
     @functools.cached_property
@@ -132,42 +131,111 @@ class Forecast:
         """The key columns, the time, `mean`, and a column such as `q0.1` for each quantile."""
         return self.labels.native(self._frame(quantiles, np.arange(len(self.ticks))))
 
-    def sum(self, *names: str | Key, **keys: str | Sequence[str] | None) -> "Forecast":
+    def sum(
+        self, *names: str | Key, by: str | Sequence[str] = (), **keys: str | Sequence[str] | None
+    ) -> "Forecast":
         """The forecast of the sum of all series, or of those that `TimeSeries.select` would pick.
 
-        In a hierarchy, each leaf under those nodes counts once.
+        With `by`, there is a sum for each value of those keys. In a hierarchy, each leaf under the
+        nodes counts once.
         """
         members = np.zeros(len(self.ticks), bool)
         members[self.labels.find(names, keys)] = True
         if self.hierarchy:
-            under = self.hierarchy.matrix.T @ members > 0
-            members = np.append(np.zeros(len(members) - len(under), bool), under)
-        sums.require_same_times(ticks := self.ticks[members])
-        source = sums.over_series(
-            self.source, members, self.horizon, self.count, bool(self.hierarchy)
-        )
-        labels = Labels(time=self.labels.time, value=self.labels.value)
+            members = np.append(np.zeros(self.uppers, bool), self.hierarchy.matrix.T @ members > 0)
+        groups, labels = sums.grouped(self.labels, members, by)
+        _, firsts = np.unique(groups, return_index=True)
+        rows, ticks = np.flatnonzero(members), self.ticks[firsts[-len(labels.keys) :]]
+        sums.require_same_times(self.ticks[rows] - ticks[groups[rows]])
+        _require_room(ticks.size * self.count, MAX_DRAWS_SIZE, "Those sums")
+        matrix = sparse.csr_array((1 + 0 * rows, (groups[rows], rows)), (len(ticks), len(groups)))
+        shape, past = (self.horizon, self.count), self.history
         return dataclasses.replace(
-            self,
+            self._summed(sums.over_series(self.source, groups, shape, bool(self.hierarchy))),
             labels=labels,
-            ticks=ticks[:1],
-            source=source,
+            ticks=ticks,
             hierarchy=None,
-            whole=np.array([self.whole[members].all()]),
-            reducing=None,
-            is_sum=True,
+            whole=matrix @ ~self.whole == 0,
+            bounds=matrix @ self.bounds,
+            history=past and (lambda: sums.history_of_sums(past(), matrix, labels)),
         )
 
-    def per(self, period: int | str | Step) -> "Forecast":
+    def per(
+        self, period: int | str | Step, *, ending: int | str | None = None, actuals: bool = False
+    ) -> "Forecast":
         """The forecast of each series' totals over periods: "quarter", say, or a number of steps.
 
         Periods are labelled by their start. One that the horizon covers only in part is left out.
+
+        Args:
+            period: Such as "year", "quarter", "week" or 4.
+            ending: The last month of the fiscal year, such as "June".
+            actuals: Keep a period that has begun, as its actual values plus the forecast.
         """
-        bounds, ticks, calendar = sums.periods(self.calendar, self.ticks, period)
-        source = sums.over_time(self.source, bounds)
+        steps, ticks, calendar = sums.periods(self.calendar, self.ticks, period, ending, actuals)
+        so_far = np.zeros(len(ticks))
+        if actuals and ticks[0, 0] <= self.calendar.advance(self.ticks[0, :1], np.array(-1)):
+            so_far = targets.total_since(self.history, ticks[0, 0])
         return dataclasses.replace(
-            self, calendar=calendar, ticks=ticks, source=source, reducing=None, is_sum=True
+            self._summed(sums.over_time(self.source, steps, so_far)),
+            calendar=calendar,
+            ticks=ticks,
+            whole=self.whole & (so_far % 1 == 0),
+            bounds=np.where(self.bounds[:, :1] >= 0, [0, np.inf], [-np.inf, np.inf]),
+            history=None,
         )
+
+    def given(self, table: Any) -> "Forecast":
+        """The forecast, given that some totals come to these targets. All else moves with them.
+
+        `table` has any of the keys, `start`, `end`, the total `value`, and perhaps its `sd`.
+        Without an sd it holds in every path. A key or an end that is left out means all. A span
+        that has begun includes its actual values. `targets` then says how plausible each was.
+        """
+        before = self.conditions.before if self.conditions else self
+        own = self.labels, self.calendar, self.ticks, self.hierarchy, self.history
+        found, shown = targets.read(table, *own)
+        if old := self.conditions:
+            found, shown = old.targets.joined(found), pd.concat([old.table[shown.columns], shown])
+        whole, shown = self.whole[self.uppers :], shown.reset_index(drop=True)
+        targets.require_possible(found, shown, np.repeat(whole, self.horizon), self.count)
+        paths = before.leaves()
+        if np.isnan(totals := found.sums @ paths.reshape(-1, self.count)).any():
+            raise InputError("A target includes a series that has no forecast. See Fit.summary.")
+        ends, rng = self.bounds[self.uppers :], np.random.default_rng(0)
+        moved = conditioning.conditioned(np.nan_to_num(paths), found, ends, whole, rng)
+        conditions = _Conditions(before, found, targets.judged(found, shown, totals))
+        return dataclasses.replace(self.with_leaves(moved + 0 * paths), conditions=conditions)
+
+    @property
+    def targets(self) -> pd.DataFrame | None:
+        """Those that it was `given`, with the total that was `expected` before, and its `spread`.
+
+        `quantile` is the share of the paths that lay below the target, and `so far` the actual
+        values in its span.
+        """
+        return self.conditions and self.conditions.table.copy()
+
+    @property
+    def uppers(self) -> int:
+        """How many of the first series are sums of the others."""
+        return len(self.ticks) - self.hierarchy.shape[1] if self.hierarchy else 0
+
+    def leaves(self) -> Float[np.ndarray, "leaves horizon count"]:
+        """The paths of the series that are no sums. In a hierarchy, one with none has zeros."""
+        rows = np.arange(self.uppers, len(self.ticks))
+        _require_room(len(rows) * self.horizon * self.count, MAX_HELD_SIZE, "Moving these paths")
+        found = self.reduced(lambda block: block.draws, self.count, rows)
+        return np.nan_to_num(found) if self.hierarchy else found
+
+    def with_leaves(self, paths: Float[np.ndarray, "leaves horizon count"]) -> "Forecast":
+        """With these in the place of `leaves`, and the sums to match."""
+        matrix = self.hierarchy.matrix if self.hierarchy else sparse.eye_array(len(paths)).tocsr()
+        known = self.fit.forecastable if self.hierarchy else np.ones(len(paths), bool)
+        return dataclasses.replace(self, source=sums.of_leaves(paths, matrix, known), reducing=None)
+
+    def _summed(self, source: Source) -> "Forecast":
+        return dataclasses.replace(self, source=source, reducing=None, is_sum=True, conditions=None)
 
     def __repr__(self) -> str:
         return f"Forecast({len(self.ticks):,} series, {self.horizon:,} steps, {self.count:,} draws)"
@@ -187,7 +255,10 @@ class Forecast:
     def _frame(self, quantiles: Sequence[float], rows: np.ndarray) -> pd.DataFrame:
         levels = checked_levels(quantiles)
         names = ["mean", *quantile_names(levels)]
-        table = pd.DataFrame(self.summaries(levels, rows).reshape(-1, len(names)), columns=names)
+        found = self.summaries(levels, rows)
+        if not self.is_sum:
+            limits.report_binding(self.fit.series, rows, self.bounds, found[..., 0])
+        table = pd.DataFrame(found.reshape(-1, len(names)), columns=names)
         return timed(
             self.labels,
             np.repeat(rows, self.horizon),
@@ -215,118 +286,9 @@ class Forecast:
         return result
 
 
-def forecast(
-    fit: Fit,
-    horizon: int,
-    key: PRNGKeyArray | None = None,
-    draws: int | None = None,
-    *,
-    future: Any = None,
-    device: Device | None = None,
-    precision: Precision | None = None,
-) -> Forecast:
-    """Forecast each series for `horizon` steps after its own last row, or a hierarchy's last.
-
-    The same key gives the same result. With none, it is `jax.random.key(0)`. There are 1,024
-    `draws` by default, and fewer for a hierarchy too large for that. `future` holds the
-    regressors over the horizon, as `jts.fit` takes them. See `jts.using` for the last two.
-    """
-    if not isinstance(fit, Fit):
-        raise InputError("forecast takes the result of jts.fit.")
-    with devices.using(*fit.running(device, precision)):
-        require_digits(fit.series)
-        fit = dataclasses.replace(fit, runtime=devices.chosen())
-    lookup = lookup_of(fit, future)
-    result = planned(fit, horizon, key, draws, lookup)
-    if fit.parts:
-        rows, own = fit.series.rows, np.concatenate([part.rows for part in fit.parts])
-        stopped = rows.lasts < rows.lasts[rows.lengths > 0].max()
-        lookup.require_future(own, result.ticks[own], stopped[own])
-    if holidays := fit.options.inputs.holidays:
-        holidays.require_cover(result.calendar, result.ticks)
-    return result
-
-
-def planned(
-    fit: Fit, horizon: int, key: PRNGKeyArray | None, draws: int | None, lookup: Lookup
-) -> Forecast:
-    """A forecast in which any regressor that lacks a value keeps its last."""
-    count = draws_for(horizon, draws, fit.hierarchy)
-    if draws is None and count < DRAWS:
-        log.info("So large a hierarchy gets %d draws.", count)
-    if doubtful := np.count_nonzero(fit.status == Status.UNCONVERGED):
-        log.warning(
-            "The fit of %s series did not converge, so its forecast may be wrong.", doubtful
+def _require_room(size: int, most: int, what: str) -> None:
+    if size > most:
+        raise InputError(
+            f"{what} would take {size / 2**27:,.1f} GB, and the limit is {most / 2**27:g}. Ask for"
+            " fewer draws."
         )
-    rows, calendar = fit.series.rows, fit.series.calendar
-    layout.require_room(len(rows.lengths), horizon)
-    lasts = np.where(rows.lengths > 0, rows.lasts, rows.lasts[rows.lengths > 0].max())
-    if calendar.dated and lasts.max() + calendar.even_step.ticks * horizon > LAST_TICK:
-        raise InputError(f"{horizon:,} steps of {calendar.step} would pass the year 9999.")
-    distinct, place = np.unique(lasts, return_inverse=True)
-    ticks = calendar.advance(distinct[:, None], np.arange(1, horizon + 1))[place]
-    blocks = coherent.blocks if fit.hierarchy else _separate_blocks
-    source = functools.partial(
-        blocks, fit, Request(key_or_default(key), int(horizon), count, lookup)
-    )
-    plain = (
-        not fit.hierarchy
-        and len(fit.parts) == 1
-        and fit.parts[0].posterior.found
-        and fit.options.allow_negative is not False
-    )
-    return Forecast(
-        fit,
-        fit.series.labels,
-        calendar,
-        ticks,
-        count,
-        source,
-        fit.hierarchy,
-        fit.whole,
-        source if plain else None,
-    )
-
-
-def lookup_of(fit: Fit, future: Any = None) -> Lookup:
-    inputs, data = fit.options.inputs, fit.series if fit.data is None else fit.data
-    if future is None and fit.parts:
-        return fit.parts[0].features.lookup
-    if future is not None and not inputs.regressors:
-        raise InputError("--future holds values of regressors, and this fit has none.")
-    return inputs.extended(data, future, quiet=True).lookup(
-        fit.series.labels, fit.series.calendar, fit.hierarchy
-    )
-
-
-def _separate_blocks(
-    fit: Fit, request: Request, wanted: np.ndarray, keep: Summary | None = None
-) -> Iterator[Paths]:
-    drawn, width = np.isin(fit.status, INFERRED), 1 + len(keep.levels) if keep else request.draws
-    for row in np.flatnonzero(wanted & ~drawn):
-        yield Paths(np.array([row]), 0, np.full((1, request.horizon, width), fit.constants[row]))
-    if keep:
-        yield from (
-            Paths(rows, 0, found)
-            for rows, found in fit.parts[0].sample(request, wanted & drawn, keep)
-        )
-        return
-    for rows, paths in sample(fit.parts, request, wanted & drawn):
-        yield Paths(
-            rows,
-            0,
-            np.maximum(paths, fit.floors[rows, None, None])
-            if fit.options.allow_negative is False
-            else paths,
-        )
-
-
-def draws_for(horizon: int, draws: int | None, hierarchy: Hierarchy | None = None) -> int:
-    """The number of draws to make. It refuses a forecast that is too large."""
-    require_count("horizon", horizon, MAX_HORIZON)
-    nodes = hierarchy.shape[0] if hierarchy else 1
-    most = MAX_STEP_SIZE // nodes
-    count = min(DRAWS, most // 64 * 64 or most) if draws is None else draws
-    require_count(f"With a horizon of {horizon:,}, draws", count, MAX_PATH_SIZE // horizon)
-    require_count(f"With {nodes:,} nodes, draws", count, most)
-    return int(count)

@@ -30,9 +30,17 @@ from jts.kernels.hosts import gathered
 def agreed(series: TimeSeries, options: Options, nesting: Any) -> Options:
     """With the seasons that the longest series of any host calls for."""
     shared = options.model is not None and Space.of(options.model).shared
-    if options.inputs.regressors or shared or not isinstance(nesting, str | None):
+    limits = options.inputs.limits
+    if (
+        options.inputs.regressors
+        or limits.exclude
+        or limits.censored
+        or shared
+        or not isinstance(nesting, str | None)
+    ):
         raise InputError(
-            "Several hosts take no regressors or shared blocks, and a hierarchy only as a formula."
+            "Several hosts take no regressors, excluded or censored values, or shared blocks, and"
+            " a hierarchy only as a formula."
         )
     if not jax.distributed.is_initialized():
         raise InputError("Call jax.distributed.initialize on every host first.")

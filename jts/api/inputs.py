@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from jts.api.limits import Limits
 from jts.blocks.automatic import Known
 from jts.blocks.regression import Effect
 from jts.data import alignment, merging
@@ -25,6 +26,8 @@ MOST_REGRESSORS, COLLINEAR = 50, 0.999
 MOST_LEFT_OUT = 0.2
 # So many regressors may bend, if they take more than so many values.
 MOST_SMOOTH, FEW_VALUES = 8, 8
+# A regressor's recent mean is over so many steps.
+RECENT = 13
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +36,7 @@ class Inputs:
     effects: tuple[Effect, ...] = ()
     holidays: Holidays | None = None
     holiday_names: tuple[str, ...] = ()
+    limits: Limits = dataclasses.field(default_factory=Limits)
 
     @staticmethod
     def of(
@@ -137,7 +141,8 @@ class Inputs:
     def lookup(self, labels: Labels, calendar: Calendar, hierarchy: Hierarchy | None) -> "Lookup":
         """`labels` are those of the series, or of the hierarchy's nodes."""
         tables = tuple(_table(each, labels, hierarchy) for each in self.regressors)
-        return Lookup(self, labels, calendar, tables)
+        uppers = hierarchy.shape[0] - hierarchy.shape[1] if hierarchy else 0
+        return Lookup(self, labels, calendar, tables, uppers)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -146,6 +151,7 @@ class Lookup:
     labels: Labels
     calendar: Calendar
     tables: tuple[tuple[np.ndarray, np.ndarray, np.ndarray], ...]  # values, ticks, each series' row
+    uppers: int = 0  # the first so many series are sums of the others
 
     def at(
         self, rows: np.ndarray, ticks: Int[np.ndarray, "n steps"], hold: bool = False
@@ -163,6 +169,22 @@ class Lookup:
             name: read(*table) for name, table in zip(self.inputs.names, self.tables, strict=True)
         }
 
+    def neutral(self, last: int) -> "Lookup | None":
+        """With regressors that have keys at their recent means after `last`; None if none has."""
+
+        def held(values: np.ndarray, ticks: np.ndarray, sources: np.ndarray) -> tuple:
+            known = values[:, ticks <= last]
+            means = pd.DataFrame(_held(known)[:, -RECENT:]).mean(axis=1).to_numpy()
+            return (
+                np.column_stack([known, means]),
+                np.append(ticks[ticks <= last], last + 1),
+                sources,
+            )
+
+        keyed = [bool(each.labels.columns) for each in self.inputs.regressors]
+        tables = (held(*t) if own else t for t, own in zip(self.tables, keyed, strict=True))
+        return dataclasses.replace(self, tables=tuple(tables)) if any(keyed) else None
+
     def missing(self, rows: np.ndarray, ticks: Int[np.ndarray, "n steps"]) -> np.ndarray:
         """Where some regressor has no value."""
         parts = np.array_split(np.arange(len(rows)), max(ticks.size // 2**20, 1))
@@ -178,7 +200,8 @@ class Lookup:
             log.warning("%s Series that have stopped keep their regressors' last values.", what)
 
     def usable(self, series: TimeSeries, wanted: np.ndarray) -> TimeSeries:
-        """Without the values whose regressors are missing."""
+        """Without the values that are excluded, or whose regressors are missing."""
+        series = self.inputs.limits.included(series)
         rows = series.rows
         if not self.tables:
             return series

@@ -48,14 +48,19 @@ def fitted(
         pools[:-count] = -1
         taught = nodes = on_one_grid(nodes)
     else:
+        limits = options.inputs.limits
+        if limits.exclude is not None:
+            grid = layout.aligned(leaves.values, leaves.ticks)
+            own = TimeSeries.of(grid, labels.take(range(size - count, size)), leaves.calendar)
+            leaves = leaves._replace(values=limits.included(own).values)
         parents = histories.of_parents(
             sums, leaves, _with_gaps_filled(setup, options, leaves, labels)
         )
         taught = aggregation.aggregate(sums, leaves, labels, parents)
     lookup = options.inputs.lookup(labels, nodes.calendar, hierarchy)
     needless = (twins != np.arange(size)) | over
-    own = fitting.fitted(setup, taught, np.where(needless, -1, pools), lookup, earlier)
-    status = np.where(over, np.array(Status.ENDED, object), own.status[twins])
+    found = fitting.fitted(setup, taught, np.where(needless, -1, pools), lookup, earlier)
+    status = np.where(over, np.array(Status.ENDED, object), found.status[twins])
     status[(pools[twins] < 0) & ~over] = Status.EMPTY
     if len(lost := np.flatnonzero(np.isin(status, [Status.UNSUITED, Status.FAILED])[-count:])):
         row = size - count + lost[0]
@@ -67,13 +72,15 @@ def fitted(
     status[known & ~np.isin(status, FORECASTABLE)] = Status.SUMMED
     if options.reconcile == "top_down" and status[hierarchy.ancestors[0, 0]] == Status.SUMMED:
         raise InputError("top_down needs a forecast of the total, which could not be fitted.")
-    floors = np.where(hierarchy.totals(np.isinf(own.floors[-count:]) & known[-count:]), -np.inf, 0)
-    constants = np.where(over, 0, own.constants[twins])
+    floors = np.where(
+        hierarchy.totals(np.isinf(found.floors[-count:]) & known[-count:]), -np.inf, 0
+    )
+    constants = np.where(over, 0, found.constants[twins])
     whole = (
         measures.support(setup.space, nodes.rows.values[-count:]).whole.all()
         and not np.isinf(floors).any()
     )
-    return nodes, Outcome(status, floors, constants, np.full(size, whole), own.parts)
+    return nodes, Outcome(status, floors, constants, np.full(size, whole), found.parts)
 
 
 def on_one_grid(series: TimeSeries) -> TimeSeries:

@@ -12,6 +12,7 @@ from jts.inference import diagnostics
 
 # Each series' row, and the draws of its parameters by chain.
 Drawn = list[tuple[int, dict[str, np.ndarray]]]
+POWERS = {"none": 1.0, "square root": 0.5}
 
 
 def table(labels: Labels, everyone: Drawn, levels: Sequence[float]) -> pd.DataFrame:
@@ -48,4 +49,32 @@ def coefficients(part: Part, levels: Sequence[float]) -> pd.DataFrame:
         columns |= {"relative": shares.mean(axis=2), "baseline": baselines[members]}
         own = {"regressor": names * len(members)} | {n: c.ravel() for n, c in columns.items()}
         frames.append(pd.DataFrame(own, np.repeat(part.rows[members], len(names))))
-    return pd.concat(frames).dropna(subset="mean")
+    table = pd.concat(frames).dropna(subset="mean")
+    powers = part.describe()["transform"].map(POWERS).fillna(0) * (not part.features.space.observed)
+    flags = [
+        n for n in names if n not in design.standards or (design.standards[n].usual == 0).all()
+    ]
+    return _in_words(
+        table, powers[table.index].to_numpy(), table["regressor"].isin(flags).to_numpy()
+    )
+
+
+def _in_words(table: pd.DataFrame, powers: np.ndarray, flags: np.ndarray) -> pd.DataFrame:
+    """`relative` is a slope at the usual level, which a transform bends over a whole unit."""
+    slopes = table["relative"].to_numpy().clip(max=50)
+    factors = np.where(powers == 0, np.exp(slopes), 1 + slopes + (powers == 0.5) * slopes**2 / 4)
+    percent = np.where(flags, 100 * (factors - 1), np.nan)
+    elasticity = np.where(~flags & (table["baseline"] > 0), slopes * table["baseline"], np.nan)
+    words = [
+        f"{abs(share):.3g}% {_more(share)} when it is on"
+        if flag
+        else f"{abs(ratio):.3g}% {_more(ratio)} for each 1% that it rises"
+        if ratio == ratio
+        else f"{abs(mean):.3g} {_more(mean)} for each 1 that it rises"
+        for flag, share, ratio, mean in zip(flags, percent, elasticity, table["mean"], strict=True)
+    ]
+    return table.assign(**{"percent": percent, "elasticity": elasticity, "in words": words})
+
+
+def _more(change: float) -> str:
+    return "less" if change < 0 else "more"

@@ -25,7 +25,7 @@ from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, seed_of
 
 Batch = tuple[np.ndarray, Float[np.ndarray, "rows horizon draws"]]
-EFFECT_DRAWS = 2048
+EFFECT_DRAWS, BASELINE = 2048, "baseline"
 # Numbers that the paths of series with several models may take at one time.
 HELD = 2**25
 
@@ -141,13 +141,23 @@ class Part:
         """Each series' row, and draws × steps of its values' log densities."""
         return self._each(posterior.pointwise, jax.random.key(0), wanted)
 
-    def components(self, wanted: np.ndarray, key: PRNGKeyArray, count: int) -> Iterator[Components]:
-        space = self.features.space
+    def components(
+        self, wanted: np.ndarray, key: PRNGKeyArray, count: int, ahead: Request | None = None
+    ) -> Iterator[Components]:
+        """Over the history; or over the horizon `ahead`, with the terms of the level as one."""
+        space, features = self.features.space, self.features
         labels = tuple(map(self._label, space.columns))
-        names = Layout.of(space, labels).names
-        for row, (totals, moving) in self._each(posterior.parts, key, wanted, count, labels):
+        layout, horizon, table = Layout.of(space, labels), 0, None
+        names = np.array(layout.names, object)
+        if ahead:
+            features, horizon = dataclasses.replace(features, lookup=ahead.lookup), ahead.horizon
+            names[layout.levels], table = BASELINE, features.future(horizon, count, alone=False)
+        stream = self._each(posterior.parts, key, wanted, count, labels, horizon, table=table)
+        for row, (totals, moving) in stream:
             parts = np.diff(totals, axis=1, prepend=0).swapaxes(0, 1)
-            yield Components(row, dict(zip(names, parts, strict=True)), moving)
+            if ahead:
+                parts, moving = parts[..., features.series.lengths[row] :][..., :horizon], {}
+            yield Components(row, {n: parts[names == n].sum(axis=0) for n in names}, moving)
 
     def effects(
         self, count: int = EFFECT_DRAWS
@@ -187,11 +197,16 @@ class Part:
             )
 
     def _each(
-        self, function: Any, key: PRNGKeyArray, wanted: np.ndarray, *more: Any
+        self, function: Any, key: PRNGKeyArray, wanted: np.ndarray, *more: Any, table: Any = None
     ) -> Iterator[tuple[int, Any]]:
         members = np.flatnonzero(wanted[self.rows])
         for places, found in function(
-            key, self.features.space, self.posterior, self.features.history(), members, *more
+            key,
+            self.features.space,
+            self.posterior,
+            self.features.history() if table is None else table,
+            members,
+            *more,
         ):
             yield from (
                 (self.rows[members[place]], take(found, at)) for at, place in enumerate(places)

@@ -1,6 +1,7 @@
 """`Fit`: a posterior with its series' labels and calendar, and the tables that it gives."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from jts.api import display, exporting, parameters
 from jts.api.fitting import Outcome
 from jts.api.options import Options
 from jts.api.parameters import Drawn
-from jts.api.parts import Components, Part, leading
+from jts.api.parts import BASELINE, Components, Part, Request, leading
 from jts.api.status import FORECASTABLE, INFERRED, NOTES, Status
 from jts.api.tables import QUANTILES, checked_levels, timed, with_keys
 from jts.blocks.base import Block
@@ -24,6 +25,7 @@ from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
 from jts.inference import diagnostics
 from jts.inference.methods import Method
+from jts.inference.space import Space
 from jts.kernels import devices
 from jts.kernels.devices import Runtime
 from jts.kernels.precision import eagerly
@@ -75,6 +77,13 @@ class Fit:
         Only the bank and nested sampling give it.
         """
         return np.where(self.status == Status.FAILED, -np.inf, self._report["log_evidence"])
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """For each series, the least and the most that a forecast can be."""
+        uppers = self.hierarchy.shape[0] - self.hierarchy.shape[1] if self.hierarchy else 0
+        ends = self.options.inputs.limits.ends(self.series, Space.of(self.model).censored, uppers)
+        return np.column_stack([np.maximum(ends[:, 0], self.floors), ends[:, 1]])
 
     def running(self, device: Device | None, precision: Precision | None) -> Runtime:
         """The choices of a call, then those of `jts.using`, and then this fit's own."""
@@ -129,16 +138,21 @@ class Fit:
         ]
 
     def components(
-        self, names: Sequence[str | Key], key: PRNGKeyArray, count: int
+        self,
+        names: Sequence[str | Key],
+        key: PRNGKeyArray,
+        count: int,
+        ahead: Request | None = None,
     ) -> Iterator[Components]:
         """Draws of the terms of the same series, in no fixed order. See `jts.decompose`."""
         rows, wanted = self._chosen(names, [*INFERRED, Status.CONSTANT])
         for row in rows[self.status[rows] == Status.CONSTANT]:
-            level = np.full((1, self.series.lengths[row]), self.constants[row])
-            yield Components(row, {"constant": level}, {})
+            steps = ahead.horizon if ahead else self.series.lengths[row]
+            level = np.full((1, steps), self.constants[row])
+            yield Components(row, {BASELINE if ahead else "constant": level}, {})
         sources = self._sources[rows]
         for part in self._alone(wanted):
-            for found in part.components(wanted, key, count):
+            for found in part.components(wanted, key, count, ahead):
                 yield from (found._replace(row=row) for row in rows[sources == found.row])
 
     def _alone(self, wanted: np.ndarray) -> tuple[Part, ...]:
@@ -175,6 +189,11 @@ class Fit:
         fitted = np.isin(self.status, INFERRED)
         for row in np.flatnonzero(fitted & (self.floors == 0)):
             notes[row].append("never negative, so neither is the forecast")
+        for end, word in enumerate(("below", "above")):
+            for row in np.flatnonzero(
+                fitted & np.isfinite(ends := self.bounds[:, end]) & (ends != 0)
+            ):
+                notes[row].append(f"not forecast {word} {ends[row]:g} (see --bounds)")
         columns = {
             "values": counts,
             "missing": rows.lengths - counts,
@@ -192,7 +211,9 @@ class Fit:
         """
         outcome = Outcome(self.status, self.floors, self.constants, self.whole, self.parts)
         return self.series.with_values(
-            outcome.predictions(self.series.values.shape[1])[self._sources]
+            outcome.predictions(self.series.values.shape[1])[self._sources].clip(
+                *self.bounds.T[..., None]
+            )
         )
 
     def anomalies(self, flagged_only: bool = True) -> pd.DataFrame:
@@ -224,7 +245,8 @@ class Fit:
         """The effect of one unit of each regressor, or of one holiday, at the series' mean level.
 
         `relative` is the mean over that level: under the log, the coefficient itself. `baseline` is
-        the regressor's value from which `jts.decompose` measures its effect.
+        the regressor's value from which `jts.decompose` measures its effect. A flag or holiday has
+        the `percent` that it adds, and any other regressor its `elasticity`, as `in words` says.
         """
         parts = [
             part

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Unpack
 
-from jts.api.fit import fit_with
+from jts.api.fit import fit_with, require_censorable
 from jts.api.results import Fit
 from jts.choices import Device, Precision
 from jts.data import merging
@@ -20,6 +20,8 @@ def update(
     *,
     regressors: Any = None,
     ended: Ended = None,
+    exclude: Any = None,
+    censored: Any = None,
     device: Device | None = None,
     precision: Precision | None = None,
     **reading: Unpack[Options],
@@ -34,6 +36,8 @@ def update(
         new: A `TimeSeries`, or a table with the fit's columns.
         regressors: Their new values. By default, those in the table `new`.
         ended: As in `jts.fit`, in the place of what was said then.
+        exclude: As in `jts.fit`, beside what was said then.
+        censored: Likewise.
         device: As in `jts.using`. By default, the fit's.
         precision: Likewise.
         reading: As in `jts.read`. With `absent="zero"`, a series that has no row at a new time had
@@ -53,6 +57,10 @@ def update(
     if regressors is not None and not options.inputs.names:
         raise InputError("This fit has no regressors.")
     inputs = options.inputs.extended(series, regressors, options=reading)
+    inputs = dataclasses.replace(inputs, limits=inputs.limits.extended(series, exclude, censored))
+    if censored is not None:
+        require_censorable(options.model)
+        options = dataclasses.replace(options, reconcile=options.reconcile and "bottom_up")
     options = dataclasses.replace(
         options, inputs=inputs, ended=options.ended if ended is None else ended
     )

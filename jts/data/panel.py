@@ -13,6 +13,8 @@ from jts.errors import InputError
 from jts.kernels.precision import is_traced
 from jts.reporting import listing
 
+CENSORED = "censored"
+
 
 class Panel(eqx.Module):
     """Values with a row for each series, in which NaN is a missing value, and what else is known.
@@ -21,6 +23,7 @@ class Panel(eqx.Module):
         values: Series × steps.
         regressors: By the names that the model's blocks use. Each broadcasts to the values.
         indices: Likewise for `Slots`: whole numbers from 0, and −1 where a step has no slot.
+            Under "censored", 1 marks a value that the truth is at least, and −1 one it is at most.
         lengths: How many steps each series has, if not all. Forecasts begin after them.
         clock: Each step's time, counted in steps as the seasons go. By default 0, 1, 2 and so on.
         keys: Each series' group as a whole number, under the key names that the model shares by.

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.blocks import completion
 from jts.blocks.base import Block, terms
-from jts.blocks.linear import Noise, Zero
+from jts.blocks.linear import Cycle, DiscreteSeasonal, Noise, Seasonal, Zero
 from jts.blocks.nonlinear import HeavyNoise
 from jts.blocks.regression import Columns
 from jts.blocks.robust import Slots, Volatility
@@ -32,6 +32,7 @@ from jts.reporting import listing, unused
 
 # The candidates that stand for all, where the filter is exact and where it is not.
 EXACT_LANES, APPROXIMATE_LANES = 32, 8
+RECURRING = Seasonal | DiscreteSeasonal | Cycle | Slots
 
 
 class Parts(NamedTuple):
@@ -45,6 +46,7 @@ class Layout(NamedTuple):
     names: list[str]
     terms: list[int]
     columns: list[int]
+    levels: list[int]  # the parts that follow neither the calendar nor a regressor
 
     @staticmethod
     def of(space: Space, labels: tuple[str, ...]) -> "Layout":
@@ -66,14 +68,10 @@ class Layout(NamedTuple):
             column for block in blocks if isinstance(block, Columns) for column in block.columns
         }
         names.extend([] if names else ["constant"])
-        return Layout(
-            names,
-            own,
-            [
-                place(n, True) if c in outer else -1
-                for c, n in zip(space.columns, labels, strict=True)
-            ],
-        )
+        pairs = zip(space.columns, labels, strict=True)
+        columns = [place(name, True) if column in outer else -1 for column, name in pairs]
+        timed = {at for at, b in zip(own, blocks, strict=True) if isinstance(b, RECURRING)}
+        return Layout(names, own, columns, sorted(set(range(len(names))) - timed - set(columns)))
 
     def adding(self, owners: Any) -> Float[np.ndarray, "parts n"]:
         return 1.0 * (np.arange(len(self.names))[:, None] == np.array(owners, int))

@@ -12,7 +12,7 @@ from jts.blocks import binding
 from jts.blocks.base import Block, Units
 from jts.blocks.component import Component, Place
 from jts.blocks.observations import Bernoulli, Counts
-from jts.data.panel import Panel
+from jts.data.panel import CENSORED, Panel
 from jts.errors import InputError
 from jts.inference import design
 from jts.inference.design import Design
@@ -215,12 +215,18 @@ def steps_of(
     """And the design as it stands after them."""
     space, shape, y = problem.space, problem.space.shape, row.values
     design.require_inputs(space.columns, space.places, row)
-    seen, censored = ~jnp.isnan(y), None
+    seen, censored, above = ~jnp.isnan(y), None, None
     y = jnp.where(seen, y, measures.origin)
     y = seen_values = jnp.where(measures.support.one_sided, jnp.maximum(y, 0), y)
     if space.censored and problem.zeros:
-        censored = measures.support.one_sided & (y <= 0)
+        censored = -1.0 * (measures.support.one_sided & (y <= 0))
         y = jnp.where(censored, 0.5 * measures.support.whole, y)
+    if space.bank_only and (sides := row.indices.get(CENSORED)) is not None:
+        # To be at least zero tells nothing.
+        above = sides > 0
+        seen &= ~(above & measures.support.one_sided & (seen_values <= 0))
+        censored = jnp.where(sides != 0, sides, 0.0 if censored is None else censored)
+        y -= 0.5 * (measures.support.whole & above & seen)
     transform = jax.tree.map(lambda field: field[None], measures.transform)
     z, log_slopes = (
         jnp.where(measures.allowed[None], x, 0)
@@ -245,6 +251,7 @@ def steps_of(
         ),
         places,
         jnp.stack(factors, 2) * (places >= 0)[:, None] if factors else matrix[..., :0],
+        above,
     )
     return cast(steps, problem.dtype), columns
 

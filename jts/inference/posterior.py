@@ -205,16 +205,24 @@ def parts(
     rows: np.ndarray,
     count: int,
     labels: tuple[str, ...],
+    horizon: int = 0,
 ) -> Stream:
-    """For each series, `count` draws of its `decomposition.Parts`. `labels` name the columns."""
+    """For each series, `count` draws of its `decomposition.Parts`. `labels` name the columns.
+
+    `table` runs on over the `horizon`.
+    """
     if found := posterior.found:
         static = _problem(space, posterior), count, labels
         return table.singly().stream(
             decomposition.parts, static, rows, *_lazily((found.particles,), rows), common=key
         )
     if posterior.factors:
-        return _one_by_one(_factors(space, posterior, table).parts(key, rows, count, labels))
-    return _drawn(sampled.parts, (Density.of(space), count, labels), key, posterior, table, rows)
+        return _one_by_one(
+            _factors(space, posterior, table, horizon).parts(key, rows, count, labels)
+        )
+    return _drawn(
+        sampled.parts, (Density.of(space), count, labels, horizon), key, posterior, table, rows
+    )
 
 
 def effects(
@@ -236,12 +244,12 @@ def _problem(space: Space, posterior: Posterior) -> Problem:
     return Problem.of(space, posterior.method, posterior.measures)
 
 
-def _factors(space: Space, posterior: Posterior, table: Table) -> Factors:
+def _factors(space: Space, posterior: Posterior, table: Table, horizon: int = 0) -> Factors:
     assert posterior.sizes and posterior.factors and posterior.measured
     density = Density.of(space)
     every = joint.each(density.space, table, posterior.measured)
     data = posterior.sizes._replace(y=every.y, clock=every.clock[0], columns=every.columns)
-    return Factors(density, data, posterior.factors, posterior.measured)
+    return Factors(density, data, posterior.factors, posterior.measured, horizon)
 
 
 def _lazily(each: tuple, rows: np.ndarray) -> tuple:

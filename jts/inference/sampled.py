@@ -113,12 +113,12 @@ def pointwise(
 
 
 def parts(
-    static: tuple[Density, int, tuple[str, ...]], common: Common, row: Panel, own: Own
+    static: tuple[Density, int, tuple[str, ...], int], common: Common, row: Panel, own: Own
 ) -> Parts:
-    """`static` holds the number of draws and the columns' labels too."""
-    density, count, labels = static
+    """`static` holds the number of draws, the columns' labels and the horizon too."""
+    density, count, labels, horizon = static
     space, (measures, standards) = density.space, own.measured
-    data, found = _realised(density, count, common, row, own)
+    data, found = _realised(density, count, common, row, own, horizon)
     baselines = design.baselines(space.columns, standards, measures, space.centred)[0]
     columns = data.columns.T[: len(space.columns)] - baselines[:, None]  # type: ignore[union-attr]
     means = jax.vmap(lambda parts, own: decomposition.of_terms(space, labels, parts, own, columns))(
@@ -143,14 +143,22 @@ def effects(
 
 
 def _realised(
-    density: Density, count: int, common: Common, row: Panel, own: Own
+    density: Density, count: int, common: Common, row: Panel, own: Own, horizon: int = 0
 ) -> tuple[Data, Realised]:
     data = Data.of(density.space, row, own.measured, common.sizes)
     at_once = int(np.clip(REALISED // (len(data.y) * (density.space.states + 1)), 1, DRAWS_AT_ONCE))
-    draws = jax.random.split(common.key, count), *_thinned(common, own, count, len(data.y))
-    return data, over_draws(
-        lambda key, z, sigma: density.realise(key, z, sigma, data), *draws, at_once=at_once
+    draws = (
+        jax.random.split(common.key, count),
+        *_thinned(common, own, count, len(data.y) - horizon),
     )
+
+    def one(key: PRNGKeyArray, z: Array, sigma: Array) -> Realised:
+        later = (
+            jax.random.normal(_folded(key, 1), (density.width, len(data.y))) if horizon else None
+        )
+        return density.realise(key, z, sigma, data, later)
+
+    return data, over_draws(one, *draws, at_once=at_once)
 
 
 def _thinned(common: Common, own: Own, count: int, steps: int) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from jts.io import interrupts
 from jts.io.options import (
     Cluster,
     Fitting,
+    Plan,
     Ranking,
     Reading,
     Running,
@@ -49,8 +50,10 @@ def forecast(
     /,
     *,
     horizon: int,
+    folds: int | None = None,
     fitting: Fitting = Fitting(),
     wanted: Wanted = Wanted(),
+    plan: Plan = Plan(),
     reading: Reading = Reading(),
     running: Running = Running(),
     cluster: Cluster = Cluster(),
@@ -60,10 +63,13 @@ def forecast(
     Args:
         data: A CSV, TSV, Parquet or xlsx file, long or wide.
         horizon: How many steps to forecast.
+        folds: Put a backtest from so many origins in the --report.
     """
     options = fitting.options
     with cluster.joined(wanted) as hosts, _started(running) as commands:
-        commands.forecast(data, vars(reading), options | {"hosts": hosts}, horizon, wanted)
+        commands.forecast(
+            data, vars(reading), options | {"hosts": hosts}, horizon, wanted, plan, folds
+        )
 
 
 @app.command
@@ -75,7 +81,11 @@ def update(
     horizon: int | None = None,
     ended: str | None = None,
     new_keys: NewKeys | None = None,
+    exclude: Path | None = None,
+    censored: Path | None = None,
+    changes: Path | None = None,
     wanted: Wanted = Wanted(),
+    plan: Plan = Plan(),
     reading: Reading = Reading(),
     running: Running = Running(),
 ) -> None:
@@ -87,10 +97,15 @@ def update(
         horizon: How many steps to forecast.
         ended: A leaf with no row in this many last steps has ended. Or none.
         new_keys: Whether a key that is like a known one, as north is like North, is that one.
+        exclude: A table of further values to learn nothing from.
+        censored: A table of further values that the truth is at least.
+        changes: Write how the forecast differs from that of the saved fit to this table.
     """
-    over = ended_after(ended)
+    more = {"ended": ended_after(ended), "exclude": exclude, "censored": censored}
     with _started(running) as commands:
-        commands.update(fit, data, vars(reading) | {"new_keys": new_keys}, over, horizon, wanted)
+        commands.update(
+            fit, data, vars(reading) | {"new_keys": new_keys}, more, horizon, wanted, plan, changes
+        )
 
 
 @app.command
@@ -102,6 +117,7 @@ def backtest(
     folds: int = 4,
     spacing: int | None = None,
     own_ends: bool = False,
+    against: list[Path] | None = None,
     by: str = "level,step",
     draws: int | None = None,
     seed: int = 0,
@@ -119,6 +135,7 @@ def backtest(
         folds: How many origins.
         spacing: The steps between them. By default, the horizon.
         own_ends: Count the origins back from each series' own end, and not the table's.
+        against: A table of another tool's forecasts, with a column origin. It may be repeated.
         by: Group the scores by any of origin, level, step and series; or none.
         draws: Sample paths for each series. By default, 256.
         seed: The same seed gives the same result.
@@ -133,6 +150,7 @@ def backtest(
         "spacing": spacing,
         "own_ends": own_ends,
         "draws": draws,
+        "against": against,
     }
     with _started(running) as commands:
         commands.backtest(data, vars(reading), options, groups, seed, out, plot, **plan)

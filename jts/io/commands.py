@@ -5,18 +5,16 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import jax
-
 import jts
 from jts.api.backtest import DRAWS, GROUPINGS
-from jts.api.forecast import draws_for
+from jts.api.drawing import draws_for, planned
 from jts.api.reconcile import reading_options
 from jts.api.tables import checked_levels
 from jts.data import merging
 from jts.errors import InputError, require_choice, require_count
-from jts.io import outputs, sources
-from jts.io.options import Ranking, Wanted, numbers
-from jts.io.reading import naming
+from jts.io import outputs, planning, sources
+from jts.io.options import Plan, Ranking, Wanted, numbers
+from jts.io.reading import naming, table
 from jts.io.writing import (
     PLOT_FORMATS,
 )
@@ -28,29 +26,43 @@ FEW_VALUES, FEW_DRAWN = 2**11, 2**20
 
 
 def forecast(
-    data: Path, reading: dict[str, Any], fitting: dict[str, Any], horizon: int, wanted: Wanted
+    data: Path,
+    reading: dict[str, Any],
+    fitting: dict[str, Any],
+    horizon: int,
+    wanted: Wanted,
+    plan: Plan,
+    folds: int | None,
 ) -> None:
-    _check(wanted, horizon, data, sources.holiday_file(fitting["holidays"]))
+    _check(wanted, plan, horizon, data, *sources.files_of(fitting))
+    if folds is not None and not wanted.report:
+        raise InputError(
+            "--folds puts a backtest in the --report. For its scores, see jts backtest."
+        )
     series, fitting = sources.history(data, reading, fitting)
     draws_for(horizon, wanted.draws, fitting["hierarchy"])
     names = [each.labels.value for each in fitting["regressors"]]
-    future = sources.future(wanted.future, series, names, reading)
+    future, key = sources.future(wanted.future, series, names, reading), planning.key(wanted.seed)
     with _sized(series, horizon, wanted.draws):
-        fit = jts.fit(series, **fitting, key=_key(wanted.seed))
-        _deliver(fit, horizon, wanted, reading, future)
+        tested = None if folds is None else jts.backtest(series, horizon, folds, key=key, **fitting)
+        _deliver(
+            jts.fit(series, **fitting, key=key), horizon, wanted, plan, reading, future, tested
+        )
 
 
 def update(
     saved: Path,
     data: Path,
     reading: dict[str, Any],
-    ended: Any,
+    more: dict[str, Any],
     horizon: int | None,
     wanted: Wanted,
+    plan: Plan,
+    changes: Path | None,
 ) -> None:
     from jts.io import saving
 
-    _check(wanted, horizon, saved, data)
+    _check(wanted, plan, horizon, saved, data, *sources.files_of(more), changes=changes)
     fit, remembered = saving.opened(saved)
     assert fit.data is not None
     series, names = fit.data, fit.options.inputs.names
@@ -62,9 +74,10 @@ def update(
         regressors = merging.regressors(series, rows, names, options) if names else None
         rows = rows.with_frame(rows.frame.drop(columns=names, errors="ignore"))
     with _sized(series, horizon or 1, wanted.draws):
+        more = sources.with_tables(more)
         with naming(data):
-            fit = jts.update(fit, rows, regressors=regressors, ended=ended, **options)
-        _deliver(fit, horizon, wanted, reading, future)
+            new = jts.update(fit, rows, regressors=regressors, **more, **options)
+        _deliver(new, horizon, wanted, plan, reading, future, changes=changes and (fit, changes))
 
 
 def backtest(
@@ -80,10 +93,13 @@ def backtest(
     for name in by:
         require_choice("--by", name, GROUPINGS)
     files = {"out": out, "plot": plot}
-    outputs.check(files, data, sources.holiday_file(fitting["holidays"]))
+    outputs.check(files, data, *sources.files_of(fitting), *options["against"] or ())
     series, fitting = sources.history(data, reading, fitting)
+    options["against"] = planning.rivals(options["against"], series)
     with _sized(series, options["horizon"] * options["folds"], options["draws"] or DRAWS):
-        result = jts.backtest(series, key=_key(seed), **options, **fitting)
+        result = jts.backtest(series, key=planning.key(seed), **options, **fitting)
+    for name in result.others:
+        log.info("The best --weight to --combine with %s: %g.", name, result.weight(name))
     outputs.deliver(
         result.scores(by).reset_index(), files, plot=lambda path: jts.plot(result, path)
     )
@@ -95,7 +111,10 @@ def rank(data: Path, reading: dict[str, Any], weigh: Callable[..., Any], wanted:
         raise InputError("--forecast and --horizon go together.")
     draws_for(horizon := 1 if wanted.horizon is None else wanted.horizon, None)
     require_count("top", 1 if wanted.top is None else wanted.top, most=10**6)
-    levels, key = checked_levels(numbers("--quantiles", wanted.quantiles)), _key(wanted.seed)
+    levels, key = (
+        checked_levels(numbers("--quantiles", wanted.quantiles)),
+        planning.key(wanted.seed),
+    )
     outputs.check(files := {"out": wanted.out, "forecast": wanted.forecast}, data)
     result = weigh(jts.read(data, **reading), key=key)
 
@@ -139,44 +158,69 @@ def _sized(series: jts.TimeSeries, steps: int, draws: int | None) -> AbstractCon
     return devices.briefly(series.values.size <= FEW_VALUES and drawn <= FEW_DRAWN)
 
 
-def _check(wanted: Wanted, horizon: int | None, *inputs: Path | None) -> None:
+def _check(
+    wanted: Wanted,
+    plan: Plan,
+    horizon: int | None,
+    *inputs: Path | None,
+    changes: Path | None = None,
+) -> None:
+    needs = wanted.out, wanted.plot, wanted.drivers, wanted.report, changes, plan != Plan()
     if horizon is not None:
         draws_for(horizon, wanted.draws)
-    elif wanted.out or wanted.plot or not wanted.files:
+    elif any(needs) or not wanted.files:
         raise InputError("A forecast needs --horizon.")
+    if plan.overlay and not wanted.plot:
+        raise InputError("--overlay goes with --plot.")
     checked_levels(wanted.levels)
-    outputs.check(wanted.files, *inputs, wanted.future)
-    _key(wanted.seed)
+    planning.check(plan)
+    outputs.check(wanted.files | {"changes": changes}, *inputs, wanted.future, *plan.inputs)
+    planning.key(wanted.seed)
 
 
 def _deliver(
-    fit: jts.Fit, horizon: int | None, wanted: Wanted, reading: dict[str, Any], future: Any
+    fit: jts.Fit,
+    horizon: int | None,
+    wanted: Wanted,
+    plan: Plan,
+    reading: dict[str, Any],
+    future: Any,
+    backtest: jts.Backtest | None = None,
+    changes: tuple[jts.Fit, Path] | None = None,
 ) -> None:
-    key, levels, frame = _key(wanted.seed), wanted.levels, None
+    key, levels, frame = planning.key(wanted.seed), wanted.levels, None
     if floored := int((fit.forecastable & (fit.floors == 0)).sum()):
         log.info("Never negative, so not forecast below zero: %s series.", f"{floored:,}")
     if horizon is not None:
-        result = jts.forecast(fit, horizon, key, wanted.draws, future=future)
-        frame = (result if wanted.per is None else result.per(wanted.per)).to_frame(levels)
+        result, totals = planning.planned(fit, horizon, wanted.seed, wanted.draws, future, plan)
+        frame = totals.to_frame(levels)
 
-    def components(path: Path) -> None:
+    def parts(of: Any, path: Path) -> None:
         if path.suffix.lower() in PLOT_FORMATS:
-            jts.plot(jts.decompose(fit, key), path)
+            jts.plot(jts.decompose(of, key), path)
         else:
-            jts.write(jts.decompose(fit, key).to_frame(levels), path)
+            jts.write(jts.decompose(of, key).to_frame(levels), path)
+
+    def changed(path: Path) -> None:
+        # The old fit is given the regressors that are known now, so only the new values differ.
+        assert changes
+        old, inputs = changes[0], result.request.lookup.inputs
+        steps = old.series.calendar.steps_between(old.series.rows.lasts.max(), result.ticks.max())
+        lookup = inputs.lookup(old.series.labels, old.series.calendar, old.hierarchy)
+        jts.write(jts.changes(result, planned(old, int(steps[0]), key, wanted.draws, lookup)), path)
 
     outputs.deliver(
         frame,
-        wanted.files,
-        plot=lambda path: jts.plot(result, path),
+        wanted.files | {"changes": changes and changes[1]},
+        plot=lambda path: jts.plot(result, path, actual=plan.overlay and table(plan.overlay)),
         summary=lambda path: jts.write(fit.summary(), path),
-        components=components,
+        components=lambda path: parts(fit, path),
+        drivers=lambda path: parts(result, path),
         anomalies=lambda path: jts.write(fit.anomalies(), path),
         coefficients=lambda path: jts.write(fit.coefficients(levels), path),
+        report=lambda path: jts.report(
+            result, path, totals=None if totals is result else totals, backtest=backtest
+        ),
+        changes=changed,
         save=lambda path: jts.save(fit, path, reading=reading),
     )
-
-
-def _key(seed: int) -> jax.Array:
-    require_count("seed", seed, most=2**31 - 1, least=0)
-    return jax.random.key(seed)

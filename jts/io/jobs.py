@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
+import pandas as pd
 from pydantic import AfterValidator, Field
 
 import jts
-from jts.api.forecast import draws_for
+from jts.api.drawing import draws_for
 from jts.api.tables import QUANTILES, checked_levels
 from jts.choices import Reconciliation
 from jts.errors import InputError
-from jts.io import caching, configs, sources
+from jts.io import caching, configs, planning, reading, sources
 from jts.io.configs import Config, Count, Place, Section
+from jts.io.options import Plan
 from jts.io.results import Results, collecting
 from jts.kernels import devices
 from jts.reporting import listing, log
@@ -32,6 +34,9 @@ class _Fitting(Section):
     regressors: list[str] | None = None
     holidays: Annotated[str, AfterValidator(configs.country_or_place)] | None = None
     holiday_window: list[int] | None = None
+    bounds: list[float] | None = None
+    exclude: Place | None = None
+    censored: Place | None = None
     allow_negative: bool | None = None
     hierarchy: str | None = None
     reconcile: Reconciliation | None = None
@@ -57,28 +62,44 @@ class ForecastConfig(_Forecasting):
     quantiles: list[float] = Field(list(QUANTILES))
     per: Count | str | None = None
     future: Place | None = None
+    combine: Place | None = None
+    weight: float | None = None
+    given: Place | None = None
+    by: list[str] | None = None
+    ending: Count | str | None = None
+    actuals: bool = False
+    overlay: Place | None = None
+    drivers: bool = False
+    report: bool = False
+    folds: Count | None = None  # of a backtest for the report
 
 
 class BacktestConfig(_Forecasting):
     folds: Count = 4
     spacing: Count | None = None
     own_ends: bool = False
+    against: list[Place] = Field([])
 
 
 def forecast(config: ForecastConfig, results: Results) -> None:
     checked_levels(config.quantiles)
-    series, fitting = config.inputs()
-    future = sources.future(
-        config.future, series, config.regressors or [], dict(vars(config.reading))
-    )
-    fit = jts.fit(series, **fitting, key=jax.random.key(config.seed))
-    result = jts.forecast(
-        fit, config.horizon, jax.random.key(config.seed), config.draws, future=future
-    )
-    totals = result if config.per is None else result.per(config.per)
+    planning.check(plan := Plan(**{name: getattr(config, name) for name in vars(Plan())}))
+    (series, fitting), key, folder = config.inputs(), planning.key(config.seed), results.folder
+    names, options = config.regressors or [], dict(vars(config.reading))
+    future = sources.future(config.future, series, names, options)
+    fit = jts.fit(series, **fitting, key=key)
+    result, totals = planning.planned(fit, config.horizon, config.seed, config.draws, future, plan)
     results.table("forecast", totals.to_frame(config.quantiles))
-    jts.write(fit.summary(), results.folder / "summary.csv")
-    jts.plot(result, results.folder / "forecast.png")
+    jts.write(fit.summary(), folder / "summary.csv")
+    jts.plot(result, folder / "forecast.png", actual=plan.overlay and reading.table(plan.overlay))
+    if result.targets is not None:
+        results.table("targets", result.targets)
+    if config.drivers:
+        jts.write(jts.decompose(result, key).to_frame(config.quantiles), folder / "drivers.csv")
+    if config.report:
+        folds, shown = config.folds, None if totals is result else totals
+        tested = jts.backtest(series, config.horizon, folds, key=key, **fitting) if folds else None
+        jts.report(result, folder / "report.html", totals=shown, backtest=tested)
 
 
 def backtest(config: BacktestConfig, results: Results) -> None:
@@ -88,12 +109,16 @@ def backtest(config: BacktestConfig, results: Results) -> None:
         "own_ends": config.own_ends,
         "key": jax.random.key(config.seed),
         "draws": config.draws,
+        "against": planning.rivals(config.against, series),
     }
     result = jts.backtest(series, config.horizon, config.folds, **options, **fitting)
     results.table("scores", result.scores())
     for grouping in ("level", "step"):
         results.table(f"by_{grouping}", result.scores(grouping))
     jts.write(result.scores("series"), results.folder / "by_series.csv")
+    if result.others:
+        weights = {name: result.weight(name) for name in result.others}
+        results.table("weights", pd.DataFrame(weights.items(), columns=["other", "weight"]))
     results.figure("backtest", jts.plot(result))
 
 

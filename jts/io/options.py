@@ -6,7 +6,7 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -67,6 +67,9 @@ class Fitting:
         regressors: Columns that help to explain the values: price,promotion.
         holidays: A country such as DE or US-CA, or a table with the columns holiday and date.
         holiday_window: The days before and after each that have effects too: 1,2.
+        bounds: The least and the most that a value can be: 0,100. Either may be empty, or inf.
+        exclude: A table of values to learn nothing from: any keys, and the time or start and end.
+        censored: Likewise, of values that the truth is at least, as on a day that sold out.
         allow_negative: Let series that were never negative be forecast below zero.
         non_negative: Keep them at zero or above under a --model, as the automatic model does.
         hierarchy: Forecast these sums too, so that all add up: "state/region * purpose".
@@ -80,6 +83,9 @@ class Fitting:
     regressors: str | None = None
     holidays: str | None = None
     holiday_window: str | None = None
+    bounds: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    exclude: Path | None = None
+    censored: Path | None = None
     allow_negative: bool = False
     non_negative: bool = False
     hierarchy: str | None = None
@@ -98,6 +104,11 @@ class Fitting:
             "season": periods(self.season),
             "ended": ended_after(self.ended),
             "holiday_window": window,
+            "bounds": self.bounds
+            and [
+                numbers("--bounds", end)[0] if end.strip() else None
+                for end in self.bounds.split(",")
+            ],
             "allow_negative": True if self.allow_negative else False if self.non_negative else None,
         }
         if self.allow_negative and self.non_negative:
@@ -111,7 +122,6 @@ class Wanted:
     """
     Attributes:
         future: A table of the regressors' values over the horizon.
-        per: Give totals over periods: quarter, say, or a number of steps.
         quantiles: The quantiles to give beside the mean.
         draws: Sample paths for each series. By default, 1024.
         seed: The same seed gives the same result.
@@ -119,13 +129,14 @@ class Wanted:
         plot: Draw a fan chart in this .png, .svg or .pdf file.
         summary: Write each series' transform, components and status to this table.
         components: Write the history's decomposition to this table, or draw it in this picture.
+        drivers: Likewise the forecast's: a baseline, and each season, holiday and regressor.
         anomalies: Write the values that stand out to this table.
         coefficients: Write the effects of the regressors and holidays to this table.
+        report: Write a page of totals, charts and series to look at, to this .html file.
         save: Keep the fit in this .jts file, for jts update.
     """
 
     future: Path | None = None
-    per: str | None = None
     quantiles: str = "0.1,0.5,0.9"
     draws: int | None = None
     seed: int = 0
@@ -133,8 +144,10 @@ class Wanted:
     plot: Path | None = None
     summary: Path | None = None
     components: Path | None = None
+    drivers: Path | None = None
     anomalies: Path | None = None
     coefficients: Path | None = None
+    report: Path | None = None
     save: Path | None = None
 
     @property
@@ -145,6 +158,35 @@ class Wanted:
     def files(self) -> dict[str, Path]:
         """Those to write, by their options."""
         return {n: p for n, p in vars(self).items() if isinstance(p, Path) and n != "future"}
+
+
+@Parameter(name="*", group="From a forecast to a plan")
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """
+    Attributes:
+        combine: A table of another tool's forecast, laid out like jts's, to blend in.
+        weight: Its weight, from 0 to 1. By default, 0.5.
+        given: A table of targets: any keys, start, end, the total value, and perhaps its sd.
+        by: Give sums for each value of these keys: region,channel. Or none, for one total.
+        per: Give totals over periods: quarter, say, or a number of steps.
+        ending: The last month of the fiscal year, such as June.
+        actuals: Keep a period that has begun, as its actual values plus the forecast.
+        overlay: A table of the values that came, to draw over the --plot.
+    """
+
+    combine: Path | None = None
+    weight: float | None = None
+    given: Path | None = None
+    by: str | None = None
+    per: str | None = None
+    ending: str | None = None
+    actuals: bool = False
+    overlay: Path | None = None
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [path for path in vars(self).values() if isinstance(path, Path)]
 
 
 @Parameter(name="*", group="Results")

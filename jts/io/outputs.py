@@ -11,12 +11,18 @@ import pandas as pd
 from jts.data import native
 from jts.errors import InputError
 from jts.io import interrupts, writing
-from jts.io.writing import FIT_FORMATS, PLOT_FORMATS, TABLE_FORMATS
+from jts.io.writing import FIT_FORMATS, PLOT_FORMATS, REPORT_FORMATS, TABLE_FORMATS
 from jts.reporting import counted, listing, log, printable
 
 TERMINAL_ROWS = 24
 # Of the options that take anything but a table.
-FORMATS = {"plot": PLOT_FORMATS, "components": TABLE_FORMATS + PLOT_FORMATS, "save": FIT_FORMATS}
+FORMATS = {
+    "plot": PLOT_FORMATS,
+    "components": TABLE_FORMATS + PLOT_FORMATS,
+    "save": FIT_FORMATS,
+    "drivers": TABLE_FORMATS + PLOT_FORMATS,
+    "report": REPORT_FORMATS,
+}
 Files = Mapping[str, Path | None]  # by the options that name them
 
 

@@ -18,10 +18,12 @@ from matplotlib.ticker import MaxNLocator
 from jts.api.backtest import Backtest
 from jts.api.decompose import NOISE, Decomposition
 from jts.api.forecast import Forecast
+from jts.api.others import Others
 from jts.api.status import INFERRED
 from jts.data import layout, native
 from jts.data.calendar import Calendar
 from jts.data.labels import Key, Labels
+from jts.data.parsing.table import Table
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.io.writing import PLOT_FORMATS, replacing, require_destination
@@ -29,7 +31,7 @@ from jts.reporting import printable
 
 MOST_PANELS, MOST_COLUMNS = 12, 3
 BANDS = {"95%": (0.025, 0.975), "80%": (0.1, 0.9), "50%": (0.25, 0.75)}
-INK, FAN = "#222222", "#1f6fb2"
+INK, FAN, ACTUAL = "#222222", "#1f6fb2", "#c8501e"
 
 
 class Chart(Figure):
@@ -46,6 +48,7 @@ def plot(
     *,
     series: Sequence[str | Key] | None = None,
     history: int | None = None,
+    actual: TimeSeries | Any = None,
 ) -> Figure:
     """Draw a forecast's median and intervals, a decomposition, or a backtest's scores.
 
@@ -54,12 +57,13 @@ def plot(
         path: A PNG, SVG or PDF file to save it to.
         series: The names of those to draw. By default the largest: 12 forecast, or 3 decomposed.
         history: How many past steps to show. For a forecast, five horizons and at least 60.
+        actual: What came, to draw over a forecast: series, or a table like the history's.
     """
     if path is not None:
         require_destination(Path(path), PLOT_FORMATS)
     match result:
         case Forecast():
-            figure = _forecast(result, series, history)
+            figure = _forecast(result, series, history, actual)
         case Decomposition():
             figure = _components(result, series, history)
         case Backtest():
@@ -67,13 +71,18 @@ def plot(
         case _:
             raise InputError("plot takes the result of jts.forecast, decompose or backtest.")
     if path is not None:
-        with replacing(Path(path)) as draft, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")
-            figure.savefig(draft)
+        with replacing(Path(path)) as draft:
+            save(figure, draft)
     return figure
 
 
-def _chosen(
+def save(figure: Figure, target: Path | io.BytesIO) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(target)
+
+
+def chosen(
     data: TimeSeries, series: Sequence[str | Key] | None, most: int, among: Any = True
 ) -> np.ndarray:
     """The positions of these series, or of the largest."""
@@ -117,7 +126,7 @@ def _components(
 ) -> Figure:
     data = result.fit.series
     inferred = np.isin(result.fit.status, INFERRED)
-    rows = _chosen(
+    rows = chosen(
         data, series, MOST_COLUMNS, inferred if inferred.any() else result.fit.forecastable
     )
     frames = [native.to_pandas(result.to_frame((0.1, 0.9), [data.names[row]])) for row in rows]
@@ -130,8 +139,11 @@ def _components(
         parts = frame.groupby("component", sort=False)
         shown = min(len(frame) // parts.ngroups, history or len(frame))
         values, ticks = (part[row, : data.lengths[row]][-shown:] for part in data.rows[:2])
+        if result.forecast:
+            ticks = result.forecast.ticks[row, -shown:]
+            values = sum(part["mean"].to_numpy()[-shown:] for _, part in parts)
         column[0].plot(_times(column[0], data.calendar, ticks), values, color=INK, linewidth=0.8)
-        column[0].set_ylabel("values", fontsize=9)
+        column[0].set_ylabel("mean" if result.forecast else "values", fontsize=9)
         _name(column[0], data.labels, row, bool(result.fit.hierarchy))
         for axes, (name, part) in zip(column[1:], parts, strict=False):
             times, part = _times(axes, data.calendar, ticks), part.tail(shown)
@@ -143,13 +155,14 @@ def _components(
 
 
 def _forecast(
-    forecast: Forecast, series: Sequence[str | Key] | None, history: int | None
+    forecast: Forecast, series: Sequence[str | Key] | None, history: int | None, actual: Any
 ) -> Figure:
     labels, data = forecast.labels, forecast.fit.series
     if forecast.is_sum:
         blank = layout.blank(np.zeros(len(labels.keys), int))
-        data = TimeSeries.of(blank, labels, forecast.calendar)
-    rows = _chosen(data, series, MOST_PANELS)
+        data = (forecast.history or (lambda: TimeSeries.of(blank, labels, forecast.calendar)))()
+    came = None if actual is None else _actual(forecast, actual)
+    rows = chosen(data, series, MOST_PANELS)
     levels = [0.5, *(level for band in BANDS.values() for level in band)]
     columns = 1 if len(rows) <= 2 else 2 if len(rows) <= 4 else 3
     lines = math.ceil(len(rows) / columns)
@@ -158,20 +171,37 @@ def _forecast(
     )
     for place, (row, table) in enumerate(zip(rows, forecast.summaries(levels, rows), strict=True)):
         axes = figure.add_subplot(lines, columns, place + 1)
-        _fan(axes, data, forecast, row, table[:, 1:].T, history or max(5 * forecast.horizon, 60))
+        _fan(axes, data, forecast, row, table.T, history or max(5 * forecast.horizon, 60))
+        if came is not None:
+            times = _times(axes, data.calendar, forecast.ticks[row])
+            axes.plot(times, came[row], ".", color=ACTUAL, markersize=4, label="actual")
     _title(figure, "Forecast", data, len(rows), series is None)
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=5,
-        frameon=False,
-    )
+    keys = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(keys.values(), keys, loc="outside lower center", ncols=7, frameon=False)
     return figure
 
 
+def _actual(forecast: Forecast, given: Any) -> np.ndarray:
+    """At the forecast's series and times. In a hierarchy, sums are of their leaves."""
+    labels = forecast.labels
+    if isinstance(given, TimeSeries):
+        names = {given.labels.time: labels.time, given.labels.value: labels.value}
+        given = native.to_pandas(given.to_frame()).rename(columns=names)
+    table = Table.of(given).spelled_as([labels.value])
+    frame = table.frame.assign(mean=table.frame[table.named([labels.value])[0]])
+    found = Others.of(table.with_frame(frame), labels, forecast.calendar, labels.time)
+    values = found.at(np.arange(len(forecast.ticks))[:, None], forecast.ticks)[0]
+    return forecast.hierarchy.matrix @ values[forecast.uppers :] if forecast.hierarchy else values
+
+
 def _fan(
-    axes: Axes, data: TimeSeries, forecast: Forecast, row: int, quantiles: np.ndarray, history: int
+    axes: Axes, data: TimeSeries, forecast: Forecast, row: int, table: np.ndarray, history: int
 ) -> None:
+    """`table` has the mean, the median, and the ends of the bands."""
     values, ticks, lengths = data.rows
     shown = slice(max(lengths[row] - history, 0), lengths[row])
     past, future = (
@@ -184,11 +214,11 @@ def _fan(
     if forecast.horizon == 1 and len(past):
         # One step has no width, so the fan opens from the last value.
         future = np.append(past[-1], future)
-        quantiles = np.column_stack(
-            [np.where(known[-2], values[row, shown][-1], quantiles[:, 0]), quantiles]
-        )
-    axes.plot(future, quantiles[0], color=FAN, linewidth=1.5, label="median")
-    for depth, (label, band) in enumerate(zip(BANDS, quantiles[1:].reshape(3, 2, -1), strict=True)):
+        table = np.column_stack([np.where(known[-2], values[row, shown][-1], table[:, 0]), table])
+    axes.plot(future, table[1], color=FAN, linewidth=1.5, label="median")
+    if np.mean(table[1, -forecast.horizon :] == 0) > 0.5 and table[0].any():
+        axes.plot(future, table[0], "--", color=FAN, linewidth=1.5, label="mean")
+    for depth, (label, band) in enumerate(zip(BANDS, table[2:].reshape(3, 2, -1), strict=True)):
         axes.fill_between(
             future, *band, color=FAN, alpha=0.14 + 0.07 * depth, linewidth=0, label=label
         )
@@ -208,6 +238,8 @@ def _backtest(result: Backtest) -> Figure:
     ranks.spines[["top", "right"]].set_visible(False)
     errors.plot(scores["MASE"], ".-", color=FAN, label="jts")
     errors.plot(scores["naive MASE"], ".-", color=INK, label="seasonal naive")
+    for name in result.others:
+        errors.plot(scores[f"{name} MASE"], ".-", label=printable(name).replace("$", r"\$"))
     errors.set(title="MASE", ylim=(0, None))
     for share, colour in ((80, FAN), (95, INK)):
         coverage.plot(

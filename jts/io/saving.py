@@ -16,11 +16,13 @@ from jts.api import lending
 from jts.api.features import Features
 from jts.api.fit import fit_with
 from jts.api.inputs import Inputs
+from jts.api.limits import Limits
 from jts.api.options import Options
 from jts.api.parts import Part
 from jts.api.results import Fit
 from jts.blocks import priors, regression
 from jts.data import calendar, holidays, labels
+from jts.data.spans import Spans
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
@@ -41,7 +43,7 @@ FORMAT = 2
 # These records' fields are the format. Any change but a new last field needs a migration.
 GIVEN = (
     *(Options, TimeSeries, labels.Labels, calendar.Calendar, calendar.Step, Hierarchy),
-    *(Inputs, holidays.Holidays, regression.Effect, priors.Normal),
+    *(Inputs, Limits, Spans, holidays.Holidays, regression.Effect, priors.Normal),
     *(type(make()) for make in methods.METHODS.values()),
 )
 FITTED = (

@@ -34,9 +34,24 @@ def history(
             table, fitting["regressors"], cast(Options, options)
         )
     fitting["holidays"] = _holidays(fitting["holidays"], window or [], series)
+    fitting = with_tables(fitting)
     if nesting is not None:
         fitting["hierarchy"] = jts.Hierarchy.from_keys(series, nesting)
     return series, fitting
+
+
+def with_tables(options: dict[str, Any]) -> dict[str, Any]:
+    """With the tables of excluded and censored values in the place of their paths."""
+    options = dict(options)
+    for name in filter(options.get, ("exclude", "censored")):
+        with reading.naming(path := options[name]):
+            options[name] = reading.table(path)
+    return options
+
+
+def files_of(fitting: dict[str, Any]) -> list[Path | None]:
+    """Those that the options of a fit name."""
+    return [holiday_file(fitting.get("holidays")), fitting["exclude"], fitting["censored"]]
 
 
 def later_options(

@@ -79,7 +79,7 @@ def _cells(sheet: Any) -> tuple[dict[int, dict], set[str]]:
 
 def _value(cell: Any) -> Any:
     if cell.data_type == "n" and "%" in re.sub(r'".*?"|\\.', "", cell.number_format):
-        return float(f"{100 * cell.value:.15g}")  # as it is shown, and saved in a CSV file
+        return f"{100 * cell.value:.15g}%"  # as it is shown, and saved in a CSV file
     if isinstance(cell.value, float) and cell.value.is_integer():
         return int(cell.value)
     return from_xml(cell.value) if cell.data_type == "s" else cell.value

@@ -24,7 +24,7 @@ from jts.reporting import listing, track
 
 TABLE_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
 PLOT_FORMATS = (".png", ".svg", ".pdf")
-FIT_FORMATS = (".jts",)
+FIT_FORMATS, REPORT_FORMATS = (".jts",), (".html",)
 PART_ROWS = 2**16
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_LETTERS, EXCEL_DIGITS = 2**20 - 1, 2**14, 2**15 - 1, 15
 # Excel has no dates before 1900, and takes that for a leap year.

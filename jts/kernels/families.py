@@ -5,6 +5,7 @@ and turns standard normal scores into values. Every parameter has one entry for 
 """
 
 import abc
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -29,12 +30,13 @@ class Signal(NamedTuple):
 
 
 class Value(NamedTuple):
-    """One value. Where it is `censored`, it is only known to be at or below `transformed`."""
+    """One value. Where `censored` is −1 the truth is that or less, and where it is 1, or more."""
 
     transformed: Array
     log_slope: Array  # of the transform, which turns a density into the data's units
     raw: Array  # the value itself, which counts read
     censored: Any = False
+    above: bool = False  # whether it can be 1
 
 
 class Local(NamedTuple):
@@ -114,14 +116,15 @@ class StudentT(Family):
         share, log_slope = jnp.ones_like(z), value.log_slope
         if value.censored is not False:
             # Wallace's (1959) normal score of a t quantile.
-            normal = jnp.sign(z) * (1 - tail) * jnp.sqrt(stretch / (tail * (1 - 1.5 * tail)))
+            flip = jnp.where(value.censored > 0, -1, 1)
+            normal = jnp.sign(flip * z) * (1 - tail) * jnp.sqrt(stretch / (tail * (1 - 1.5 * tail)))
             normal = normal.clip(-FARTHEST, FARTHEST)
             mass = jax.lax.erfc(-normal / 2**0.5) / 2
             hazard = jnp.exp(-(normal**2) / 2) / (ROOT_TWO_PI * mass)
-            below = jnp.minimum(z, 0) - jnp.minimum(normal, 0) - hazard
+            beyond = flip * (jnp.minimum(flip * z, 0) - jnp.minimum(normal, 0) - hazard)
             logs = jnp.where(value.censored, jnp.log(mass), logs)
             share = jnp.where(value.censored, (hazard * (hazard + normal)).clip(0, 1), 1)
-            z = jnp.where(value.censored, below, z)
+            z = jnp.where(value.censored, beyond, z)
             log_slope = jnp.where(value.censored, 0, log_slope)
         weight = (1 + tail) / (1 + z * z * tail)
         information = 1 / (signal.variance + self.noise / jnp.minimum(weight, 1))
@@ -167,17 +170,24 @@ class NegativeBinomial(Family):
         size = mean / (excess + 1e-6)
         logs = _log_rising(size, y) - _log_rising(jnp.ones_like(y), y)
         logs += y * jnp.log(excess + 1e-6) - (size + y) * jnp.log1p(excess + 1e-6)
+        # From the units of the logarithm below, in which surprises are judged.
+        log_slope, share = jnp.broadcast_to(-jnp.log(y + 0.5), mean.shape), 1.0
+        if value.above:
+            plain = logs, log_slope, y, share
+            chance, expected, told = _at_least(y, jnp.exp(logs), mean, excess + 1e-6)
+            censored = jnp.log(chance), 0, expected, told
+            logs, log_slope, y, share = (
+                jnp.where(value.censored > 0, *pair) for pair in zip(censored, plain, strict=True)
+            )
         typical = jnp.exp(jnp.minimum(signal.mean, LARGEST_LOG_RATE))
         factor = self._lumpiness(signal) + (self.dispersion + self.noise) * mean
         told = doubt * y / factor
         score = jnp.log((1 + told) / (1 + doubt * typical / factor)) / jnp.maximum(doubt, 1e-12)
-        # From the units of the logarithm below, in which surprises are judged.
-        log_slope = jnp.broadcast_to(-jnp.log(y + 0.5), mean.shape)
-        error = -log_slope - jnp.log(mean + 0.5)
-        weight = mean / (mean + 1)
-        square = ((y - mean) ** 2 / mean - (1 + excess - self._lumpiness(signal))) * weight
+        error = jnp.log(y + 0.5) - jnp.log(mean + 0.5)
+        weight, squared = mean / (mean + 1), (y - mean) ** 2 / mean + (1 - share) * (1 + excess)
+        square = (squared - (1 + excess - self._lumpiness(signal))) * weight
         score = jnp.where(doubt > 1e-4, score, (y - mean) / factor / (1 + told))
-        information = y / factor / (1 + told)
+        information = share * y / factor / (1 + told)
         variance = mean * (1 + excess) / (mean + 0.5) ** 2
         return Local(
             logs - log_slope, log_slope, score, information, error, variance, square, weight
@@ -197,13 +207,7 @@ class NegativeBinomial(Family):
         mean, excess = self._moments(signal)
         excess = excess + 1e-6
         level = jax.lax.erfc(-score / 2**0.5) / 2
-        size, chance = mean / excess, excess / (1 + excess)
-        mass = below = jnp.exp(-size * jnp.log1p(excess))
-        count = jnp.zeros_like(level)
-        for k in range(EXACT_COUNTS):
-            count += level > below
-            mass = mass * (size + k) * (chance / (k + 1))
-            below += mass
+        count = sum((level > below).astype(level.dtype) for below in _distribution(mean, excess))
         # Wilson and Hilferty's cube, shifted so that the skewness is the negative binomial's too.
         sd = jnp.sqrt(mean * (1 + excess))
         skew = (1 + 2 * excess) / sd / 6
@@ -288,6 +292,32 @@ class Either(Family):
     def _chosen(self, method: str, *args: Any) -> Any:
         both = (getattr(family, method)(*args) for family in (self.second, self.first))
         return jax.tree.map(lambda *pair: jnp.where(self.pick, *pair), *both)
+
+
+def _distribution(mean: Array, excess: Array) -> Iterator[Array]:
+    """The negative binomial's probabilities of at most 0, 1 and so on."""
+    size, chance = mean / excess, excess / (1 + excess)
+    mass = below = jnp.exp(-size * jnp.log1p(excess))
+    for k in range(EXACT_COUNTS):
+        yield below
+        mass = mass * (size + k) * (chance / (k + 1))
+        below += mass
+
+
+def _at_least(y: Array, mass: Array, mean: Array, excess: Array) -> tuple[Array, Array, Array]:
+    """That a count is `y` or more: its probability, the mean given it, and the variance it removes.
+
+    `mass` is the probability of exactly `y`. The last result is a share, as for a normal error.
+    """
+    sd = jnp.sqrt(mean * (1 + excess))
+    skew = (1 + 2 * excess) / sd / 6
+    score = skew + (jnp.cbrt(1 + 3 * skew * (y - 0.5 - mean) / sd) - 1) / skew
+    chance = jnp.where(y > 0, jax.lax.erfc(score / 2**0.5) / 2, 1)
+    for k, below in enumerate(_distribution(mean, excess), 1):
+        chance = jnp.where(y == k, 1 - below, chance)
+    chance = jnp.maximum(chance, mass + 1e-30)
+    expected = jnp.maximum(mean + y * mass * (1 + excess) / chance, y)
+    return chance, expected, ((expected - mean) * (expected - y + 0.5) / sd**2).clip(0, 1)
 
 
 def _log_rising(start: Array, steps: Array) -> Array:

@@ -92,7 +92,7 @@ class Steps(NamedTuple):
     """One series' data. Where a leaf has an axis of transforms, each lane reads its own."""
 
     seen: Bool[Array, " steps"]
-    censored: Bool[Array, " steps"] | None
+    censored: Float[Array, " steps"] | None  # as in `Value`
     counts: Float[Array, " steps"]
     changes: Float[Array, " steps"]  # as `Transform.changes` has them
     transformed: Float[Array, "steps transforms"]
@@ -100,6 +100,7 @@ class Steps(NamedTuple):
     design: Float[Array, "steps transforms q"]
     places: Int[Array, "steps tables"]  # −1 where a table has no slot
     loadings: Float[Array, "steps transforms tables"]  # of those slots
+    above: Bool[Array, " steps"] | None = None  # where it is censored from above, if it can be
 
 
 class Change(NamedTuple):
@@ -158,7 +159,8 @@ def step(lanes: Lanes, state: State, visit: list[Slots], now: Steps) -> tuple[St
     signal = stored(Signal(mean, variance, overall_scale(lanes.scale_prior, state)))
     censored = False if now.censored is None else now.censored
     own, slopes = (chosen(lanes.kinds, part) for part in (now.transformed, now.log_slopes))
-    local = stored(system.family.local(Value(own, slopes, now.counts, censored), signal))
+    value = Value(own, slopes, now.counts, censored, now.above is not None)
+    local = stored(system.family.local(value, signal))
     scale, zeros = system.family.overall_scale(signal.scale), jnp.zeros_like(mean)
 
     if system.jumps is None:
@@ -314,17 +316,18 @@ def _recorded(
     for row, loading in zip(visit, loadings, strict=True):
         far += loading * (row.mean if row.at_origins is None else _at_origins(lanes, state, row))
     gaps = stored(far - signal.mean)
-    misses = (
-        jnp.maximum(lanes.transform.changes(system.family.centre(signal) + gaps), ladder.floor)
-        - now.changes
-    )
+    centre, actual = system.family.centre(signal), now.changes
+    if now.above is not None:
+        # Above a value that was cut short, the truth is taken to be what the lane expects there.
+        actual = jnp.where(now.above, lanes.transform.changes(centre + error), actual)
+    misses = jnp.maximum(lanes.transform.changes(centre + gaps), ladder.floor) - actual
     near, far = error, error - gaps
     if now.censored is not None:
         # A forecast below the floor of a censored value was right.
         own = chosen(lanes.kinds, now.transformed) - signal.mean
         gaussian = system.family.overall_scale(0 * error) == 0
         near, far = (
-            jnp.where(now.censored & gaussian, jnp.minimum(own - gap, 0), x)
+            jnp.where((now.censored < 0) & gaussian, jnp.minimum(own - gap, 0), x)
             for gap, x in ((0, near), (gaps, far))
         )
     record = record.added(ladder, state.age, now.seen, fading, misses, near, far)

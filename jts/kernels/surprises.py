@@ -161,7 +161,7 @@ def _t2(error: Array, variance: Array, censored: Any) -> Array:
     if censored is False:
         return density
     tail = variance * inverse**2 / (1 + abs(error) * inverse)
-    return jnp.where(censored, jnp.where(error < 0, tail, 1 - tail), density)
+    return jnp.where(censored, jnp.where(error * censored > 0, tail, 1 - tail), density)
 
 
 def _t4(error: Array, variance: Array, censored: Any) -> Array:
@@ -172,4 +172,4 @@ def _t4(error: Array, variance: Array, censored: Any) -> Array:
         return density
     far = abs(error) * inverse
     tail = (near / (1 + far)) ** 2 * (2 + far) / 4
-    return jnp.where(censored, jnp.where(error < 0, tail, 1 - tail), density)
+    return jnp.where(censored, jnp.where(error * censored > 0, tail, 1 - tail), density)

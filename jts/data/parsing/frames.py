@@ -34,7 +34,7 @@ def parse(
     when = times.parse(written, options.get("time_unit"), options.get("date_order"), plain, usual)
     whole, timed, table, when = table, when.codes >= 0, *_timed_rows(table, time, when)
     keys, values = keys_and_values(table, time, when.codes, options)
-    matrix, decimal = _numbers(whole, timed, values, options)
+    matrix, decimal = numbers_of(whole, timed, values, options)
     name = time[0] if len(time) == 1 and time[0] != "column 1" else table.unused("time")
     series, labels = labelled(table, keys, name, options.get("total"))
     refuse_mistyped_keys(table, labels, series, when.codes)
@@ -46,6 +46,7 @@ def parse(
         },
         **{"time": tuple(time), "decimal": decimal, "date_order": when.order},
         **{"periods": bool(long), "wide": len(values) > 1},
+        percent=tuple(name for name in values if _is_in_percent(table.frame.get(name))) or None,
         value=tuple(values) if given.get("value") else None,
     )
     when = _localised(table, when, series, options.get("timezone"))
@@ -152,7 +153,7 @@ def _timed_rows(table: Table, time: list[str], when: Times) -> tuple[Table, Time
     return table.with_frame(table.frame[timed]), when._replace(codes=when.codes[timed])
 
 
-def _numbers(table: Table, timed: np.ndarray, names: list[str], options: Options) -> tuple:
+def numbers_of(table: Table, timed: np.ndarray, names: list[str], options: Options) -> tuple:
     """The values of the `timed` rows, and their decimal mark, which a total row may show."""
     if options.get("duplicates") == "count":
         return np.ones((timed.sum(), max(len(names), 1))), None
@@ -182,6 +183,13 @@ def _numbers(table: Table, timed: np.ndarray, names: list[str], options: Options
                     " leave the cell empty."
                 )
     return (matrix if timed.all() else matrix[:, timed]).T, decimal
+
+
+def _is_in_percent(column: pd.Series | None) -> bool:
+    if column is None or not is_text(column):
+        return False
+    cells = texts(column.iloc[:: len(column) // 1000 + 1])
+    return bool((cells := cells[cells.str.contains(r"\d")]).size and cells.str.contains("%").all())
 
 
 def _localised(table: Table, when: Times, series: np.ndarray, zone: str | None) -> Times:

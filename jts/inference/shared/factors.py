@@ -46,6 +46,7 @@ class Factors:
     data: Data  # of all series. For `sample`, it runs on over the horizon.
     state: sweeps.State
     measured: tuple
+    horizon: int = 0  # the last so many steps of `data` are to come
 
     def sample(
         self, key: PRNGKeyArray, members: np.ndarray, horizon: int, count: int
@@ -146,14 +147,21 @@ class Factors:
     def _apart(self, key: PRNGKeyArray, member: int, rng: Any, count: int) -> Iterator[tuple]:
         """As `Joint.terms`, from the factors."""
         for term in self.state.terms:
+            own, group = jax.random.fold_in(key, term.number), term.members[[member]]
             if isinstance(term, Regressed):
-                own = term.coefficients(
-                    jax.random.fold_in(key, term.number), np.array([member]), count
+                (values,) = term.coefficients(own, np.array([member]), count)
+                yield (
+                    terms.regressors(self.data, self.density, term.number)[member] @ values,
+                    values,
                 )
-                yield term.design[member] @ own[0], own[0]
-            else:
-                mean, variance = take((term.mean, term.variance), (term.members[member], ..., None))
-                yield mean + np.sqrt(variance) * rng.normal(size=count), np.zeros((0, count))
+                continue
+            mean, variance = take((term.mean, term.variance), (group[0], ..., None))
+            signal = mean + np.sqrt(variance) * rng.normal(size=count)
+            if horizon := self.horizon:
+                signal = np.broadcast_to(signal, (len(self.data.clock) - horizon, count))
+                (later,) = term.future(own, group, self.density, self.data, count)
+                signal = np.vstack([signal, np.broadcast_to(later, (horizon, count))])
+            yield signal, np.zeros((0, count))
 
     @functools.cached_property
     def _shared(self) -> int:

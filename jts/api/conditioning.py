@@ -1,0 +1,141 @@
+"""Sample paths, moved to meet targets for some of their sums.
+
+Each path moves by Matheron's rule, with the covariance of the paths themselves, as in an ensemble
+Kalman filter. For Gaussian paths that is conditioning. Paths are then brought back within their
+bounds and to whole numbers, in ways that keep the exact targets.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy import optimize, sparse
+
+from jts.errors import InputError
+
+# A series outside the targets moves only as far as they explain this many times more of it than
+# chance would, among so few paths.
+CHANCE_FACTOR = 2.0
+MOST_ROUNDS, TOLERANCE = 500, 1e-11
+
+
+class Targets(NamedTuple):
+    """Each is a sum of some cells, of which each series has one for each step."""
+
+    sums: sparse.csr_array
+    values: Float[np.ndarray, " targets"]
+    sds: Float[np.ndarray, " targets"]  # zero for an exact one
+
+    def take(self, rows: np.ndarray) -> "Targets":
+        return Targets(self.sums[rows], self.values[rows], self.sds[rows])
+
+    def joined(self, more: "Targets") -> "Targets":
+        sums = sparse.vstack([self.sums, more.sums], format="csr")
+        return Targets(sums, np.append(self.values, more.values), np.append(self.sds, more.sds))
+
+    @property
+    def contradictory(self) -> Bool[np.ndarray, " targets"]:
+        """The exact ones that no values can meet together, whatever the bounds."""
+        sums, values = self.sums * (self.sds == 0)[:, None], self.values * (self.sds == 0)
+        gram = (sums @ sums.T).toarray()
+        misses = gram @ np.linalg.lstsq(gram, values, rcond=None)[0] - values
+        return abs(misses) > 1e-9 * abs(values).max()
+
+
+def conditioned(
+    paths: Float[np.ndarray, "series horizon count"],
+    targets: Targets,
+    bounds: Float[np.ndarray, "series 2"],
+    whole: Bool[np.ndarray, " series"],
+    rng: np.random.Generator,
+) -> Float[np.ndarray, "series horizon count"]:
+    _, horizon, count = paths.shape
+    cells = _updated(paths, targets, rng).reshape(-1, count)
+    ends, whole = np.repeat(bounds, horizon, axis=0).T[..., None], np.repeat(whole, horizon)
+    exact = targets.take(np.flatnonzero(targets.sds == 0))
+    used = np.unique(exact.sums.indices)
+    own, exact = cells[used], exact._replace(sums=exact.sums[:, used])
+    if len(used):
+        # Even a series with no doubt must give way to an override.
+        weights = paths.reshape(-1, count)[used].var(axis=1)
+        weights += 1e-6 * (weights.mean() or 1)
+        own = _projected(own, exact, weights, ends[:, used])
+        if (counted := whole[used]).any():
+            alone = exact.take(np.flatnonzero(exact.sums @ ~counted == 0))
+            own[counted] = _rounded(own[counted], alone._replace(sums=alone.sums[:, counted]), rng)
+            own = _projected(own, exact, weights * ~counted, ends[:, used])
+    cells[whole] = np.floor(cells[whole] + rng.random((whole.sum(), count)))
+    cells[used] = own
+    return np.clip(cells, *ends, out=cells).reshape(paths.shape)
+
+
+def _updated(paths: np.ndarray, targets: Targets, rng: np.random.Generator) -> np.ndarray:
+    _, horizon, count = paths.shape
+    totals = targets.sums @ paths.reshape(-1, count)
+    units = np.hypot(totals.std(axis=1), targets.sds)[:, None]
+    units = np.where(units > 1e-12 * abs(totals[:, :1]), units, np.inf)
+    deviations = (totals - totals.mean(axis=1, keepdims=True)) / units
+    normals = rng.normal(size=totals.shape)
+    noise = targets.sds[:, None] * (normals - normals.mean(axis=1, keepdims=True))
+    covariance = deviations @ deviations.T / count + np.diag((targets.sds / units[:, 0]) ** 2)
+    cross = paths @ deviations.T / count
+    gains = cross @ np.linalg.pinv(covariance, 1e-9, hermitian=True)
+    explained = np.sum(gains * cross, axis=(1, 2)) / (paths.var(axis=2).sum(axis=1) + 1e-300)
+    # Paths come in mirrored pairs, so half of them are independent.
+    trust = (1 - CHANCE_FACTOR * len(totals) / (count / 2) / (explained + 1e-30)).clip(0)
+    trust[targets.sums.indices // horizon] = 1
+    return paths + trust[:, None, None] * gains @ (
+        (targets.values[:, None] + noise - totals) / units
+    )
+
+
+def _projected(
+    cells: np.ndarray, targets: Targets, weights: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """The nearest values within the bounds that meet the targets, by Newton steps on the dual."""
+    sums, free = targets.sums, cells.copy()
+    gram = (sums * weights @ sums.T).toarray()
+    sizes = np.sqrt(np.diag(gram) + 1e-300)[:, None]
+    inverse = np.linalg.pinv(gram / sizes / sizes.T, 1e-13, hermitian=True) / sizes / sizes.T
+    for _ in range(MOST_ROUNDS):
+        inside = np.clip(free, *ends)
+        misses = targets.values[:, None] - sums @ inside
+        if (abs(misses) <= TOLERANCE * (sums @ abs(inside) + sizes)).all():
+            return inside
+        pulls = sums.T @ (steps := inverse @ misses)
+        moves, slopes = weights[:, None] * pulls, np.sum(misses * steps, axis=0)
+        # A cell at a bound takes part unless it is pushed further out.
+        moving = np.where(moves > 0, free < ends[1], free > ends[0])
+        free += (
+            moves
+            * slopes
+            / np.maximum(np.sum(moves * pulls * moving, axis=0), 1e-6 * slopes + 1e-300)
+        )
+    raise InputError(
+        "The targets cannot all be met by values within the series' bounds, and whole where those"
+        " are. Change one, or give it an sd."
+    )
+
+
+def _rounded(cells: np.ndarray, targets: Targets, rng: np.random.Generator) -> np.ndarray:
+    """Each up or down, so that the targets still hold. Cells in the same targets form a group."""
+    sums = targets.sums[np.argsort(-targets.sums.sum(axis=1))]
+    patterns, groups = np.unique(sums.toarray().T, axis=0, return_inverse=True)
+    floors, groups, count = np.floor(cells + 1e-7), groups.ravel(), cells.shape[1]
+    fractions = (cells - floors).clip(0)
+    adding = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+    shares = adding @ fractions
+    needed = np.round(patterns.T @ shares)
+    # Where targets nest, their groups are neighbours, and carrying the remainders on keeps them.
+    carried = np.floor(np.cumsum(shares, axis=0) + rng.uniform(1e-3, 1 - 1e-3, count))
+    ups = np.diff(carried, axis=0, prepend=0)
+    for path in np.flatnonzero((patterns.T @ ups != needed).any(axis=0)):
+        rule = optimize.LinearConstraint(patterns.T, needed[:, path], needed[:, path])
+        near = optimize.Bounds(np.floor(shares[:, path]), np.ceil(shares[:, path]))
+        found = optimize.milp(rng.random(len(shares)), integrality=1, bounds=near, constraints=rule)
+        ups[:, path] = found.x.round() if found.success else ups[:, path]
+    # In each group, the cells with the larger remainders are the likelier to go up.
+    lots = rng.random(cells.shape)
+    order = np.argsort(groups[:, None] + 0.9 * lots / (lots + fractions + 1e-12), axis=0)
+    ranks = np.argsort(order, axis=0) - np.sort(groups).searchsorted(groups)[:, None]
+    return floors + (ranks < ups[groups])
