@@ -27,15 +27,10 @@ def run(config: Config, results: Results) -> None:
 def compared(config: Config, name: str, task: Task) -> dict:
     own, theirs = [], []
     for origin in range(task.origins):
-        split, frames = Split.of(config.data / name, task, origin), {}
+        split = Split.of(config.data / name, task, origin)
         forecast = split.forecast()
         own.append(split.scores(forecast.to_frame(QUANTILES)) | calibration(forecast, split.actual))
-        for peer, python in config.pythons(task).items():
-            folder = config.peer_forecasts / f"{name}-{origin}"
-            if not (path := folder / f"{peer}.parquet").exists():
-                folder.mkdir(parents=True, exist_ok=True)
-                timed(split.peer_command(peer, python, folder), folder)
-            frames[peer] = pd.read_parquet(path)
+        frames = {p: peer_forecast(config, name, split, p, origin) for p in config.pythons(task)}
         theirs.append({peer: split.scores(f)["loss"] for peer, f in with_mean(frames).items()})
     found, peers = pd.DataFrame(own).mean().to_dict(), pd.DataFrame(theirs).mean()
     return found | {
@@ -43,6 +38,16 @@ def compared(config: Config, name: str, task: Task) -> dict:
         "over the best": found["loss"] / peers.min(),
         f"over {CHRONOS}": found["loss"] / peers.get(CHRONOS, np.nan),
     }
+
+
+def peer_forecast(
+    config: Config, name: str, split: Split, peer: str, origin: int = 0
+) -> pd.DataFrame:
+    folder = config.peer_forecasts / f"{name}-{origin}"
+    if not (path := folder / f"{peer}.parquet").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        timed(split.peer_command(peer, config.pythons(split.task)[peer], folder), folder)
+    return pd.read_parquet(path)
 
 
 def calibration(forecast: jts.Forecast, actual: np.ndarray) -> dict[str, float]:

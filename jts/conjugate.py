@@ -293,7 +293,7 @@ def _moments(belief: Family, design: Any) -> Moments:
 
 def _students(belief: Gaussian, design: Any) -> tuple[Any, Any, Any]:
     dof, loc, spread, scale = jax.vmap(lambda row: belief.predictive(row))(design)
-    return dof, loc, jnp.sqrt(spread / dof)[:, None, None] * linalg.root(scale[0])
+    return dof, loc, jnp.sqrt(spread / dof)[:, None, None] * linalg.root(scale[0])[None]
 
 
 def _marginals(belief: Gaussian) -> tuple[Regression, Any, Any, Any]:

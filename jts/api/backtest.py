@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from jaxtyping import PRNGKeyArray
-from scipy import interpolate
-from scipy.special import ndtri
 
 from jts.api import display
 from jts.api.drawing import draws_for, lookup_of, planned
@@ -120,7 +119,7 @@ def backtest(
     the regressors. `options` are those of `jts.fit`. Excluded and censored values are not scored.
 
     `against` names tables of other forecasts, with the keys, the `origin` (the last time that was
-    known), the time, and `mean` or quantiles such as `q0.1`. Only the rows that all have are scored.
+    known), the time, and `mean` or quantiles such as `q0.1`. Only rows that all have are scored.
     """
     draws_for(horizon, draws)
     require_count("folds", folds, most=10_000)
@@ -218,8 +217,12 @@ def _theirs(other: Others, result: Forecast) -> dict[str, np.ndarray]:
     mean, quantiles = other.at(rows, origins, result.ticks)
     found = {"median": quantiles[..., 0] if other.levels.tolist() == [0.5] else mean}
     if len(other.levels) > 1:
-        between = interpolate.make_interp_spline(ndtri(other.levels), np.eye(len(other.levels)), 1)
-        found = {name: quantiles @ between(ndtri(level)) for name, level in PINBALL.items()}
+        between = scipy.interpolate.make_interp_spline(
+            scipy.special.ndtri(other.levels), np.eye(len(other.levels)), 1
+        )
+        found = {
+            name: quantiles @ between(scipy.special.ndtri(level)) for name, level in PINBALL.items()
+        }
     mean = np.where(np.isnan(mean), found["median"], mean)
     if result.hierarchy and len(found) == 1:
         mean = np.where(np.isnan(mean), result.hierarchy.matrix @ mean[result.uppers :], mean)

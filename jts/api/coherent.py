@@ -178,7 +178,7 @@ def _reconcile(
     y, moving = means[:, None] + scales[:, None] * noise, jnp.isnan(rules.fixed)
     if prepared is None:
         y -= summing.totals(structure, jnp.nan_to_num(rules.fixed))
-        leaves = summing.top_down(ancestors, y, moving) * y[ancestors[0, 0]]
+        leaves = summing.top_down(ancestors, y, moving) * y[ancestors[0, 0]][None]
         converged = jnp.array(True)
     else:
         leaves, converged = mint.project(structure, prepared, y)

@@ -8,15 +8,16 @@ bounds and to whole numbers, in ways that keep the exact targets.
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float
-from scipy import optimize, sparse
+from scipy import sparse
 
 from jts.errors import InputError
 
 # A series outside the targets moves only as far as they explain this many times more of it than
 # chance would, among so few paths.
 CHANCE_FACTOR = 2.0
-MOST_ROUNDS, TOLERANCE = 500, 1e-11
+MOST_ROUNDS, TOLERANCE, ROUNDINGS = 500, 1e-11, 16
 
 
 class Targets(NamedTuple):
@@ -59,11 +60,22 @@ def conditioned(
         # Even a series with no doubt must give way to an override.
         weights = paths.reshape(-1, count)[used].var(axis=1)
         weights += 1e-6 * (weights.mean() or 1)
-        own = _projected(own, exact, weights, ends[:, used])
-        if (counted := whole[used]).any():
-            alone = exact.take(np.flatnonzero(exact.sums @ ~counted == 0))
-            own[counted] = _rounded(own[counted], alone._replace(sums=alone.sums[:, counted]), rng)
-            own = _projected(own, exact, weights * ~counted, ends[:, used])
+        own, met = _projected(own, exact, weights, ends[:, used])
+        if not met.all():
+            raise InputError(
+                "The targets cannot all be met by values within the series' bounds. Change one, or"
+                " give it an sd."
+            )
+        left, counted = np.arange(count), whole[used]
+        alone = exact.take(np.flatnonzero(exact.sums @ ~counted == 0))
+        # Values that need not be whole make up for the rounding. Where they cannot, it is redone.
+        for _ in range(ROUNDINGS if counted.any() else 0):
+            tried = own[:, left]
+            tried[counted] = _rounded(tried[counted], alone.sums[:, counted], rng)
+            tried, met = _projected(tried, exact, weights * ~counted, ends[:, used])
+            own[:, left[met]] = tried[:, met]
+            if not len(left := left[~met]):
+                break
     cells[whole] = np.floor(cells[whole] + rng.random((whole.sum(), count)))
     cells[used] = own
     return np.clip(cells, *ends, out=cells).reshape(paths.shape)
@@ -91,8 +103,11 @@ def _updated(paths: np.ndarray, targets: Targets, rng: np.random.Generator) -> n
 
 def _projected(
     cells: np.ndarray, targets: Targets, weights: np.ndarray, ends: np.ndarray
-) -> np.ndarray:
-    """The nearest values within the bounds that meet the targets, by Newton steps on the dual."""
+) -> tuple[np.ndarray, Bool[np.ndarray, " count"]]:
+    """The nearest values within the bounds that meet the targets, and the paths that have any.
+
+    It takes Newton steps on the dual problem.
+    """
     sums, free = targets.sums, cells.copy()
     gram = (sums * weights @ sums.T).toarray()
     sizes = np.sqrt(np.diag(gram) + 1e-300)[:, None]
@@ -100,8 +115,8 @@ def _projected(
     for _ in range(MOST_ROUNDS):
         inside = np.clip(free, *ends)
         misses = targets.values[:, None] - sums @ inside
-        if (abs(misses) <= TOLERANCE * (sums @ abs(inside) + sizes)).all():
-            return inside
+        if (met := (abs(misses) <= TOLERANCE * (sums @ abs(inside) + sizes)).all(axis=0)).all():
+            break
         pulls = sums.T @ (steps := inverse @ misses)
         moves, slopes = weights[:, None] * pulls, np.sum(misses * steps, axis=0)
         # A cell at a bound takes part unless it is pushed further out.
@@ -111,15 +126,12 @@ def _projected(
             * slopes
             / np.maximum(np.sum(moves * pulls * moving, axis=0), 1e-6 * slopes + 1e-300)
         )
-    raise InputError(
-        "The targets cannot all be met by values within the series' bounds, and whole where those"
-        " are. Change one, or give it an sd."
-    )
+    return inside, met
 
 
-def _rounded(cells: np.ndarray, targets: Targets, rng: np.random.Generator) -> np.ndarray:
+def _rounded(cells: np.ndarray, sums: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
     """Each up or down, so that the targets still hold. Cells in the same targets form a group."""
-    sums = targets.sums[np.argsort(-targets.sums.sum(axis=1))]
+    sums = sums[np.argsort(-sums.sum(axis=1))]
     patterns, groups = np.unique(sums.toarray().T, axis=0, return_inverse=True)
     floors, groups, count = np.floor(cells + 1e-7), groups.ravel(), cells.shape[1]
     fractions = (cells - floors).clip(0)
@@ -130,9 +142,11 @@ def _rounded(cells: np.ndarray, targets: Targets, rng: np.random.Generator) -> n
     carried = np.floor(np.cumsum(shares, axis=0) + rng.uniform(1e-3, 1 - 1e-3, count))
     ups = np.diff(carried, axis=0, prepend=0)
     for path in np.flatnonzero((patterns.T @ ups != needed).any(axis=0)):
-        rule = optimize.LinearConstraint(patterns.T, needed[:, path], needed[:, path])
-        near = optimize.Bounds(np.floor(shares[:, path]), np.ceil(shares[:, path]))
-        found = optimize.milp(rng.random(len(shares)), integrality=1, bounds=near, constraints=rule)
+        rule = scipy.optimize.LinearConstraint(patterns.T, needed[:, path], needed[:, path])
+        near = scipy.optimize.Bounds(np.floor(shares[:, path]), np.ceil(shares[:, path]))
+        found = scipy.optimize.milp(
+            rng.random(len(shares)), integrality=1, bounds=near, constraints=rule
+        )
         ups[:, path] = found.x.round() if found.success else ups[:, path]
     # In each group, the cells with the larger remainders are the likelier to go up.
     lots = rng.random(cells.shape)

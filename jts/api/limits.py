@@ -46,7 +46,7 @@ class Limits:
     def extended(self, series: TimeSeries, exclude: Any, censored: Any) -> "Limits":
         """With further rows of either kind."""
         more = {"exclude": exclude, "censored": censored}
-        found = {
+        found: Any = {
             name: _spans(series, name, rows).joined(getattr(self, name))
             for name, rows in more.items()
             if rows is not None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+import scipy
 
 from jts.api.tables import checked_levels, quantile_names, timed
 from jts.choices import Reconciliation
@@ -36,7 +36,8 @@ class Reconciled(NamedTuple):
         if self.errors is not None:
             columns["se"] = self.errors.rows.flat().values
             values = np.maximum(
-                mean + ndtri(levels)[:, None] * columns["se"], 0 if self.non_negative else -np.inf
+                mean + scipy.special.ndtri(levels)[:, None] * columns["se"],
+                0 if self.non_negative else -np.inf,
             )
             columns |= zip(quantile_names(levels), values, strict=True)
         elif levels:

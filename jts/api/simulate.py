@@ -130,8 +130,12 @@ def numpyro_model(
             rows, ahead = features.series.rows, np.arange(1, horizon + 1)
             ticks = features.series.calendar.advance(rows.lasts[:, None], ahead)
             features.lookup.require_future(np.arange(count), ticks, np.zeros(count, bool))
-        panels = jax.tree.map(jnp.asarray, (panel(0), panel(horizon) if horizon else None))
-        sites.program(density, *panels, jnp.broadcast_to(offset, (count, steps + horizon)), groups)
+        history, extended = jax.tree.map(
+            jnp.asarray, (panel(0), panel(horizon) if horizon else None)
+        )
+        sites.program(
+            density, history, extended, jnp.broadcast_to(offset, (count, steps + horizon)), groups
+        )
 
     return program
 

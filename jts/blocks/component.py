@@ -116,7 +116,9 @@ class Component(eqx.Module):
 def design(waves: Sequence[Wave], clock: Float[Any, " steps"]) -> Any:
     """The value of each wave at each time, counted in steps, in NumPy or JAX."""
     frequency, sine = np.array(waves, dtype=float).reshape(-1, 2).T
-    return clock.__array_namespace__().cos(2 * np.pi * (clock[:, None] * frequency % 1 - sine / 4))
+    return clock.__array_namespace__().cos(
+        2 * np.pi * (clock[:, None] * frequency[None] % 1 - sine[None] / 4)
+    )
 
 
 def add(parts: Sequence[Component]) -> Component:
@@ -227,7 +229,7 @@ def scaled(part: Component, factor: ArrayLike) -> Component:
     spreads = ("disturbance", "covariance", "amplitude", "drift", "noise")
     changes = {name: getattr(part, name) * factor**2 for name in spreads}
     changes |= {name: getattr(part, name) * factor for name in ("mean", "shifts", "spikes")}
-    changes["coefficients"] = part.coefficients * factor ** np.array([1, 2, 2])
-    changes["tables"] = part.tables * factor ** np.array([2, 2, 1])
+    changes["coefficients"] = part.coefficients * factor ** np.array([[1, 2, 2]])
+    changes["tables"] = part.tables * factor ** np.array([[2, 2, 1]])
     jumps = None if part.jumps is None else part.jumps * factor
     return dataclasses.replace(part, jumps=jumps, **changes)

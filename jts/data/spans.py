@@ -52,7 +52,7 @@ class Spans(NamedTuple):
             )
             both = left.merge(right, on=on) if on else left.merge(right, "cross")
             pairs.append(both[["row", "series"]].to_numpy(int))
-        return tuple(np.concatenate(pairs).T)  # type: ignore[return-value]
+        return tuple(np.concatenate(pairs).T)
 
     def mask(self, series: TimeSeries) -> Bool[np.ndarray, "series steps"]:
         """The entries of `series` that lie in some span."""
@@ -120,6 +120,8 @@ class SideTable:
         column = self.table.frame[name]
         if not (filled := (texts(column).str.strip() != "").to_numpy(bool)).any():
             return np.full(len(column), blank or 0)
+        if calendar.dated and column.dropna().astype(str).str.fullmatch(r"\d{4}(\.0)?|").all():
+            column = (texts(column) + "-01-01").where(filled)
         unit = choices.get("time_unit") if column.dtype.kind in "iuf" else None
         when = times.parse(column, unit, None, not calendar.dated, choices.get("date_order"))
         if (lacking := (when.codes < 0) & (filled | (blank is None))).any():

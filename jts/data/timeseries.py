@@ -171,7 +171,7 @@ class TimeSeries(eqx.Module):
     def elapsed(self) -> Float[Array, "*series steps"]:
         """Seconds (or integers) since each series' first time. It works under `jit` and `vmap`."""
         ticks = stamps.difference(self.stamps, self.stamps[..., :1, :])
-        inside = np.arange(ticks.shape[-1]) < self.lengths[..., None]
+        inside = np.broadcast_to(np.arange(ticks.shape[-1]), ticks.shape) < self.lengths[..., None]
         return ticks.__array_namespace__().where(
             inside, ticks / (SECOND if self.calendar.dated else 1), np.nan
         )
@@ -185,7 +185,8 @@ class TimeSeries(eqx.Module):
         if isinstance(values, np.ndarray) and isinstance(self.lengths, np.ndarray):
             rows = self.rows
             return self._with(rows._replace(values=np.where(rows.inside, values, np.nan)))
-        inside = jnp.arange(self.values.shape[-1]) < jnp.asarray(self.lengths)[..., None]
+        steps = jnp.broadcast_to(jnp.arange(self.values.shape[-1]), self.values.shape)
+        inside = steps < jnp.asarray(self.lengths)[..., None]
         masked: Any = jnp.where(inside, jnp.asarray(values), jnp.nan)
         return dataclasses.replace(self, values=masked)
 

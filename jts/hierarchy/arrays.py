@@ -125,8 +125,8 @@ def _reconciled(
                 if shares is None
                 else (shares / shares.sum())[:, None]
             )
-            leaves = split * y[top]
-            spread = summing.totals(structure, split) * jnp.sqrt(variances[top])
+            leaves = split * y[top][None]
+            spread = summing.totals(structure, split) * jnp.sqrt(variances[top])[None]
         else:
             prepared = shared or prepare(variances)
             leaves, converged = mint.project(structure, prepared, y)

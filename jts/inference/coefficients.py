@@ -16,6 +16,7 @@ from jts.inference.design import Design, effects
 from jts.inference.measures import Measures
 from jts.inference.space import WIDE, Space
 from jts.kernels import linalg
+from jts.kernels.compiling import lanewise
 from jts.kernels.lanes import Lanes, State, overall_scale
 from jts.kernels.paths import Impulse
 from jts.kernels.system import Gain, Moments, conditioned
@@ -63,6 +64,7 @@ class Columns(NamedTuple):
         means = moments.coefficients[self.first :]
         return means * self.shares, variances * self.scale[None] * self.shares**2
 
+    @lanewise
     def log_agreement(self, moments: Moments) -> Float[Array, " lanes"]:
         """What the signs and the stated priors add to the log likelihood, each taken by itself."""
         (means, variances), logs = self.marginals(moments), jnp.zeros_like(self.scale)
@@ -76,6 +78,7 @@ class Columns(NamedTuple):
                 logs += log_ndtr(column.sign * mean * jax.lax.rsqrt(variance)) + np.log(2)
         return logs
 
+    @lanewise
     def believed(
         self, moments: Moments, beliefs: Beliefs
     ) -> tuple[Moments, Float[Array, " lanes"]]:
@@ -102,6 +105,7 @@ class Columns(NamedTuple):
         start = moments, jnp.zeros_like(self.scale)
         return jax.lax.scan(condition, start, jnp.array(told))[0] if told else start
 
+    @lanewise
     def signed(
         self, key: PRNGKeyArray, moments: Moments, factors: Float[Array, "2 pairs lanes"]
     ) -> tuple[Moments, list[Impulse], Float[Array, " lanes"]]:

@@ -20,6 +20,7 @@ from jts.inference.measures import Measures
 from jts.inference.settings import Bank
 from jts.inference.space import FAMILY, OVERALL_SCALE, TRANSFORM, Space, signal_of
 from jts.kernels import families
+from jts.kernels.compiling import lanewise
 from jts.kernels.lanes import WINDOW, Lanes, ScalePrior, Slots, State, Steps, Sums
 from jts.kernels.precision import is_traced
 from jts.kernels.record import Ladder, Record
@@ -117,6 +118,7 @@ def bound(
     return found._replace(values=found.values | {OVERALL_SCALE: sigma})
 
 
+@lanewise
 def lowered(
     problem: Problem, values: Float[Array, "lanes k"], measures: Measures
 ) -> tuple[Lanes, Prior]:

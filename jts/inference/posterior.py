@@ -138,6 +138,7 @@ def sample(
         noise = devices.run(
             paths.Noise.of,
             key,
+            hasty=False,
             horizon=shape[0],
             paths=count,
             window=WINDOW * (loadings is not None),

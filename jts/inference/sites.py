@@ -72,7 +72,7 @@ def program(
         values = jax.lax.dynamic_slice_in_dim(values, row.lengths - horizon - first, horizon)
         return values if space.observed else own[0].restored(0, values)
 
-    paths = jax.vmap(forecast)(np.arange(count), streams, scores, extended, *each)
+    paths = jax.vmap(forecast)(jnp.arange(count), streams, scores, extended, *each)
     numpyro.deterministic("forecast", paths if count > 1 else paths[0])
 
 

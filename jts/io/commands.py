@@ -77,7 +77,9 @@ def update(
         more = sources.with_tables(more)
         with naming(data):
             new = jts.update(fit, rows, regressors=regressors, **more, **options)
-        _deliver(new, horizon, wanted, plan, reading, future, changes=changes and (fit, changes))
+        _deliver(
+            new, horizon, wanted, plan, reading, future, changes=(fit, changes) if changes else None
+        )
 
 
 def backtest(

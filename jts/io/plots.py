@@ -141,7 +141,7 @@ def _components(
         values, ticks = (part[row, : data.lengths[row]][-shown:] for part in data.rows[:2])
         if result.forecast:
             ticks = result.forecast.ticks[row, -shown:]
-            values = sum(part["mean"].to_numpy()[-shown:] for _, part in parts)
+            values = np.sum([part["mean"].to_numpy()[-shown:] for _, part in parts], axis=0)
         column[0].plot(_times(column[0], data.calendar, ticks), values, color=INK, linewidth=0.8)
         column[0].set_ylabel("mean" if result.forecast else "values", fontsize=9)
         _name(column[0], data.labels, row, bool(result.fit.hierarchy))

@@ -127,7 +127,7 @@ def _doubts(forecast: Forecast, anomalies: pd.DataFrame) -> Iterator[str]:
     rows = np.flatnonzero(why != "")
     rows = rows[np.argsort(-np.nan_to_num(np.fmax(abs(mean), abs(latest))[rows]), kind="stable")]
     columns = {"latest mean": latest[rows], "forecast mean": mean[rows], "why": why[rows]}
-    yield _table(pd.DataFrame({"series": list(map(labels.describe, rows)), **columns}))
+    yield _table(pd.DataFrame({"series": list(map(labels.describe, rows.tolist())), **columns}))
 
 
 def _drivers(forecast: Forecast) -> Iterator[str]:

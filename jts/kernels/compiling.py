@@ -48,6 +48,11 @@ def stored(tree: R) -> R:
     return jax.tree.map(lambda leaf: leaf / (1 + 0 * leaf), tree)
 
 
+def lanewise(function: Callable[..., R]) -> Callable[..., R]:
+    """For code whose arrays all end in the axis of lanes, and broadcast along it by design."""
+    return jax.numpy_rank_promotion("allow")(function)
+
+
 def blend(mask: Any, first: Any, second: Any) -> Any:
     """`where` of finite numbers. A choice that is constant on the last axis would not vectorise."""
     return first * mask + second * ~mask

@@ -93,12 +93,13 @@ def is_cpu() -> bool:
     return local()[0].platform == "cpu"
 
 
-def run(function: Callable, *args: Any, **static: Any) -> Any:
-    """A small job, compiled in haste, with its results on the host. Under a trace, a plain call."""
+def run(function: Callable, *args: Any, hasty: bool = True, **static: Any) -> Any:
+    """A small job, with its results on the host. Under a trace, a plain call."""
     if compiling.is_tracing():
         return function(*args, **static)
     args = jax.device_put(args)
-    program = _program(function, (), compiling.HASTY, None, tuple(static.items()))
+    effort = compiling.HASTY if hasty or _BRIEF.get() else compiling.USUAL
+    program = _program(function, (), effort, None, tuple(static.items()))
     return jax.device_get(program(*args))
 
 

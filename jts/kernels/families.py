@@ -173,9 +173,9 @@ class NegativeBinomial(Family):
         # From the units of the logarithm below, in which surprises are judged.
         log_slope, share = jnp.broadcast_to(-jnp.log(y + 0.5), mean.shape), 1.0
         if value.above:
-            plain = logs, log_slope, y, share
+            plain: tuple = logs, log_slope, y, share
             chance, expected, told = _at_least(y, jnp.exp(logs), mean, excess + 1e-6)
-            censored = jnp.log(chance), 0, expected, told
+            censored: tuple = jnp.log(chance), 0, expected, told
             logs, log_slope, y, share = (
                 jnp.where(value.censored > 0, *pair) for pair in zip(censored, plain, strict=True)
             )

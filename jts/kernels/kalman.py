@@ -203,7 +203,7 @@ def _promoted(*trees: object) -> tuple:
 
 def _dot(left: Array, right: Array) -> Array:
     """Along the last axis. Under `vmap`, tiny matrix products cost many times as much."""
-    return jnp.sum(left * right, axis=-1)
+    return jnp.sum(jnp.multiply(*jnp.broadcast_arrays(left, right)), axis=-1)
 
 
 def _each_step(matrix: Float[Array, "*steps d d"], vectors: Float[Array, "steps d"]) -> Array:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jts.kernels import surprises
 from jts.kernels.batching import take
-from jts.kernels.compiling import blend, stored, whole
+from jts.kernels.compiling import blend, lanewise, stored, whole
 from jts.kernels.families import Local, Signal, Value
 from jts.kernels.record import Ladder, Record
 from jts.kernels.surprises import Pending, Spikes
@@ -123,6 +123,7 @@ class Outcome(NamedTuple):
     slots: list[Slots]  # as they were left
 
 
+@lanewise
 def run(
     lanes: Lanes,
     state: State,
@@ -236,6 +237,7 @@ def visited(state: State, places: Array) -> list[Slots]:
     return [take(table, jnp.maximum(at, 0)) for table, at in zip(state.slots, places, strict=True)]
 
 
+@lanewise
 def chosen(kinds: Int[Array, " lanes"], options: Float[Array, "transforms *n"]) -> Array:
     """Each lane's own, on a new last axis."""
     if len(options) == 1:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jts.kernels import lanes as filtering
 from jts.kernels import record, surprises
-from jts.kernels.compiling import stored, whole
+from jts.kernels.compiling import lanewise, stored, whole
 from jts.kernels.families import Signal
 from jts.kernels.lanes import Lanes, State, Steps
 from jts.kernels.system import Gain, advanced, predicted
@@ -104,6 +104,7 @@ def loadings(errors: Float[Array, "*n window"]) -> Float[Array, "*n window"]:
     return errors * xp.sqrt(counts / (counts + INDEPENDENT_COUNT) / (squares + 1e-30))
 
 
+@lanewise
 def scales(stream: Stream, lanes: Lanes, state: State, pairs: int) -> Float[Array, "pairs lanes"]:
     """Draws of the squared overall scale over its estimate, by Wilson and Hilferty's cube."""
     prior = lanes.scale_prior
@@ -114,6 +115,7 @@ def scales(stream: Stream, lanes: Lanes, state: State, pairs: int) -> Float[Arra
     return jnp.maximum(1 - spread + jnp.sqrt(spread) * normals, 0.2) ** -3
 
 
+@lanewise
 def sample(
     stream: Stream,
     lanes: Lanes,

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jts.kernels.compiling import stored, summed
+from jts.kernels.compiling import lanewise, stored, summed
 from jts.kernels.families import Family, Normal
 
 
@@ -149,6 +149,7 @@ def advanced(
     return conditioned(moved, gain._replace(states=move(gain.states)), score, information)
 
 
+@lanewise
 def anchored(system: System, moments: Moments, level: int, design: Array, value: Array) -> Moments:
     """Given a first value, under a flat prior on the state `level`: the exact diffuse start."""
     mean, variance, gain = predicted(system, moments, design)

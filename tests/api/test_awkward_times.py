@@ -76,6 +76,7 @@ def test_a_last_row_in_an_unfinished_month_does_not_move_the_anchor():
     assert jts.forecast(fit, 1).times[0] == pd.Timestamp("2023-08-31")
 
 
+@pytest.mark.slow
 def test_three_years_of_weeks_have_a_season_of_52_18():
     weeks = frame(pd.date_range("2020-01-05", periods=157 + 52, freq="W"), period=365.2425 / 7)
     fit = jts.fit(jts.TimeSeries.from_frame(weeks[:157]))

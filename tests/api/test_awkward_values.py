@@ -113,5 +113,6 @@ def test_a_history_that_is_never_negative_stays_so_unless_lifted():
     [(np.arange(60.0), np.arange(60.0, 72)), (np.tile([1.0, 5, 2], 20), np.tile([1.0, 5, 2], 4))],
     ids=["line", "cycle"],
 )
+@pytest.mark.slow
 def test_a_series_with_no_noise_is_continued(y, following):
     np.testing.assert_allclose(forecast(table(a=y)).mean[0], following, rtol=0.02)

@@ -57,6 +57,7 @@ def test_single_precision_agrees_with_double(options):
         assert np.mean(abs(single - double) / (double[2] - double[0] + 0.5)) < 0.06
 
 
+@pytest.mark.slow
 def test_a_fit_keeps_its_precision_and_a_call_may_change_it():
     fit = jts.fit(jts.TimeSeries.from_frame(table(12), keys="region,shop"), precision="float32")
     later = {"region": ["1"], "shop": ["1"], "month": ["2022-07-01"], "units": [200.0]}

@@ -87,7 +87,7 @@ def test_impossible_targets_are_refused(counts, rows, message):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_targets_that_some_path_meets_hold_in_all(seed):
     rng = np.random.default_rng(seed)
-    whole, bounds = rng.random(4) < 0.7, np.tile([0.0, 9.0], (4, 1))
+    whole, bounds = np.arange(4) < [4, 0, 3][seed % 3], np.tile([0.0, 9.0], (4, 1))
     paths = rng.gamma(1, 3, (4, 3, 65)).clip(0, 9)
     paths[whole] = paths[whole].round()
     grid = np.arange(12).reshape(4, 3)

@@ -65,6 +65,7 @@ def test_count_families_agree_with_quadrature(name, density, likelihood, high, v
 
 
 @pytest.mark.parametrize("name", ["normal", "wishart", "regression", "outputs"])
+@pytest.mark.slow
 def test_gaussian_families_agree_with_monte_carlo(name):
     """Parameters are drawn from the prior with SciPy, and weighted by the likelihood."""
     prior, x, at = CASES[name]
@@ -215,6 +216,7 @@ def test_forgetting_weighs_recent_values_more():
     assert posterior.scale == pytest.approx(weights @ (x - mean) ** 2 / 2)
 
 
+@pytest.mark.slow
 def test_forgetting_can_be_tuned_by_gradient_from_a_flat_prior():
     for prior, x in (
         (c.NormalInverseGamma(), PAIRS[:, 0]),

@@ -35,7 +35,7 @@ def test_the_key_decides_the_noise():
     assert first.dtype == np.float64
     np.testing.assert_array_equal(first, s.values(KEY, recipe))
     drawn = jax.jit(jax.vmap(lambda key: s.values(key, recipe)))(jax.random.split(KEY, 2))
-    noise = drawn - 3 * np.sin(np.arange(2000))
+    noise = np.asarray(drawn) - 3 * np.sin(np.arange(2000))
     np.testing.assert_allclose(np.cov(noise), 9 * np.eye(2), atol=0.8)
 
 

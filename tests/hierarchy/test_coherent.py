@@ -81,6 +81,7 @@ def test_leaves_that_have_been_negative_may_be_again():
 
 
 @pytest.mark.parametrize("way", ["balanced", "top_down", "shrinkage"])
+@pytest.mark.slow
 def test_a_lone_child_and_its_parents_are_fitted_once(way):
     table = shops(sales()[:1], NAMES[:1])
     result = forecast(table, "state/shop", reconcile=way)

@@ -175,6 +175,7 @@ def test_a_solver_that_has_not_converged_says_so(iterative, monkeypatch, notes):
     assert result.converged is False and "did not converge" in notes()
 
 
+@pytest.mark.slow
 def test_draws_jit_vmap_and_grad():
     hierarchy = ragged("a/b * c")
     forecasts, errors, residuals = base(hierarchy)

@@ -51,6 +51,7 @@ def test_predictive_forecasts_with_future_regressors():
         program(horizon=4)
 
 
+@pytest.mark.slow
 def test_a_shared_model_draws_one_future_for_its_group():
     counts = jts.TimeSeries.from_array(RNG.poisson(400, size=(2, 8)))
     program = jts.numpyro_model("Poisson(RandomWalk(0, 0.5, Normal(6, 1), by=()))", counts)

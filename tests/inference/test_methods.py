@@ -87,6 +87,7 @@ def test_a_method_that_cannot_serve_says_why(model, method, message):
 
 
 @pytest.mark.parametrize("method", [None, SHORT], ids=["bank", "nuts"])
+@pytest.mark.slow
 def test_a_changepoints_date_matches_the_closed_form(method):
     y = np.random.default_rng(1).poisson(np.where(np.arange(30) < 12, 5, 2.5))
     rates = np.exp(stats.norm.ppf((np.arange(400) + 0.5) / 400, 1))
@@ -143,6 +144,7 @@ def test_the_evidence_of_a_bank_is_not_biased_in_many_dimensions():
     assert special.logsumexp(found.log_weights) == pytest.approx(exact, abs=0.06)
 
 
+@pytest.mark.slow
 def test_the_automatic_model_decomposes_in_the_datas_units(tmp_path):
     y = np.exp(3 + 0.03 * np.arange(48) + 0.3 * np.sin(np.arange(48) * np.pi / 6) + Y.mean() / 100)
     parts = jts.decompose(

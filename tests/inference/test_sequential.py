@@ -117,6 +117,7 @@ def test_the_papers_scheme_loses_the_correlation():
 
 
 @pytest.mark.parametrize("method", [sequential.Nested(), sequential.MH()])
+@pytest.mark.slow
 def test_an_impossible_observation_is_reported_and_left_out(method, notes):
     learner = sequential.Learner(
         lambda top, _: dist.Uniform(0, top[0], validate_args=True),

@@ -117,7 +117,9 @@ def test_a_large_state_that_mostly_stands_still_is_smoothed_and_drawn_in_little_
         np.testing.assert_allclose(kalman.smooth(small, y).mean, exact.mean, atol=1e-7)
         keys = jax.random.split(jax.random.key(0), 2000)
         draw = jax.jit(jax.vmap(lambda key: kalman.sample_states(key, small, y)))
-        scores = (draw(keys) - exact.mean) / np.sqrt(np.einsum("tii->ti", exact.covariance))
+        scores = (np.asarray(draw(keys)) - np.asarray(exact.mean)) / np.sqrt(
+            np.einsum("tii->ti", exact.covariance)
+        )
         assert abs(scores.mean(axis=0)).max() < 0.1 and abs(scores.std(axis=0) - 1).max() < 0.08
         memory = draw.lower(keys).compile().memory_analysis().temp_size_in_bytes
     assert memory < 10 * scores.nbytes

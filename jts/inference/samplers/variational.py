@@ -75,12 +75,12 @@ def fit(
             return (moved, moments), level
 
         keys = jax.random.split(jax.random.fold_in(key, last.steps), WINDOW)
-        state, levels = jax.lax.scan(step, last[:2], keys)
+        (found, moments), levels = jax.lax.scan(step, last[:2], keys)
         levels = jnp.where(jnp.isfinite(levels), levels, jnp.nan)
         # Differences tell the noise, whatever the trend.
         level, variance = jnp.nanmean(levels), jnp.nanmean(jnp.diff(levels) ** 2) / (2 * WINDOW)
         risen = level > last.bound + jnp.sqrt(jnp.minimum(variance, last.variance))
-        return _State(*state, level, variance, last.halvings + ~risen, last.steps + WINDOW)
+        return _State(found, moments, level, variance, last.halvings + ~risen, last.steps + WINDOW)
 
     never, zero = jnp.array(-jnp.inf, start.dtype), jnp.int32(0)
     end = jax.lax.while_loop(

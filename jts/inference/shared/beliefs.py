@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.special import softmax
 
 from jts.blocks.keyed import Owner
 from jts.errors import InputError
@@ -113,6 +113,6 @@ def _prior(
     )
     logs = np.sum(np.log(damping) + own * pull * pulls, axis=1)
     logs += np.sum(lent * force**2 / (1 + lent * total) - np.log1p(lent * total), axis=1)
-    chances = softmax(logs / 2 + np.log(OWN_MASS))
+    chances = scipy.special.softmax(logs / 2 + np.log(OWN_MASS))
     doubt = lent / (1 + lent * (total[:, families] - weights))
     return chances @ (doubt * (force[:, families] - pulls)), chances @ (own + doubt)

@@ -146,8 +146,8 @@ def _tails(
 
         grid = (block.factors(normals) ** 2)[:, None]
         masses = jax.nn.log_softmax(sum(x**2 for x in used) * (STRETCH**-2 - 1) / 2)[:, None]
-        gains = gain(slope[::skip], curvature[::skip], grid - factors[::skip])
-        chances = jax.nn.softmax(masses - (jnp.log(grid) + SQUARES / grid) / 2, axis=0)
+        gains = gain(slope[None, ::skip], curvature[None, ::skip], grid - factors[None, ::skip])
+        chances = jax.nn.softmax(masses - (jnp.log(grid) + SQUARES[None] / grid) / 2, axis=0)
         return skip * logsumexp(masses + gains, axis=0).sum(), 1 / jnp.sum(chances / grid, axis=0)
 
     return jax.vmap(one)(scores, factors, slope, curvature)

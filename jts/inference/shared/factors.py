@@ -11,9 +11,9 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy
 from jax.scipy.stats import norm
 from jaxtyping import Float, PRNGKeyArray
-from scipy.special import ndtri
 
 from jts.blocks.observations import Observation
 from jts.inference import decomposition, design
@@ -74,7 +74,7 @@ class Factors:
         # Only the prior of the levels speaks of a series' first value, so it predicts itself.
         firsts = np.arange(len(y)), np.argmax(~np.isnan(y), axis=1)
         if not self.density.space.observed:
-            expected[firsts] = list(map(self._mean, firsts[0], y[firsts]))
+            expected[firsts] = list(map(self._mean, range(len(y)), y[firsts]))
             errors[firsts] = np.nan
         return Past(expected, errors / np.sqrt(variance), spike)
 
@@ -186,7 +186,7 @@ class Factors:
 
     def _joint(self, turn: int, turns: int, horizon: int) -> Joint:
         """At one of some draws of the parameters, which take each quantile once."""
-        levels = ndtri((np.arange(turns) + 0.5) / turns)
+        levels = scipy.special.ndtri((np.arange(turns) + 0.5) / turns)
 
         def scores(beliefs: tuple, groups: int) -> np.ndarray:
             table = np.zeros((groups, len(self.density.names)))

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy import linalg, sparse
+from scipy import sparse
 
 from jts.blocks import component
 from jts.blocks.component import Component
@@ -57,7 +58,11 @@ class Prior:
 
     @functools.cached_property
     def _roots(self) -> np.ndarray:
-        return _root(_covariance(self.signal, self.clock))
+        # Rounding turns the axes of equal variances. A fixed frame keeps the draws as they were.
+        roots = _root(_covariance(self.signal, self.clock))
+        frame = np.random.default_rng(0).normal(size=roots.shape[1:])
+        left, _, right = np.linalg.svd(roots.swapaxes(1, 2) @ frame)
+        return roots @ left @ right
 
 
 class Whitened(NamedTuple):
@@ -90,8 +95,8 @@ class Joint:
                 precision[np.ix_(places, places)] += design.T @ design
                 pull[places] += own.errors[which == kind].ravel() @ design
         factor = np.linalg.cholesky(precision)
-        moves = linalg.solve_triangular(factor, pull, lower=True)[:, None]
-        return linalg.solve_triangular(factor.T, moves + rng.normal(size=(len(pull), count)))
+        moves = scipy.linalg.solve_triangular(factor, pull, lower=True)[:, None]
+        return scipy.linalg.solve_triangular(factor.T, moves + rng.normal(size=(len(pull), count)))
 
     def future(
         self, rows: np.ndarray, u: np.ndarray, normals: Float[np.ndarray, "rows horizon count"]
@@ -136,7 +141,7 @@ class Joint:
             entries = slopes[:, t].ravel(), places.ravel(), ends * places.shape[1]
             design = sparse.csr_array(entries, (count, self._size)).toarray()
             factor = np.linalg.cholesky(precision)
-            solved = linalg.solve_triangular(factor, np.vstack([design, pull]).T, lower=True)
+            solved = scipy.linalg.solve_triangular(factor, np.vstack([design, pull]).T, lower=True)
             weighted = design.T * (~np.isnan(self.y[:, t]) / variance[:, t])
             precision += weighted @ design
             pull += weighted @ np.nan_to_num(self.y[:, t] - mean[:, t])
@@ -172,7 +177,7 @@ class Joint:
                 places.append(start + prior.groups[rows, None] * size + np.arange(size))
         root, errors = np.concatenate(roots, axis=2), np.nan_to_num(self.y[rows] - mean[:, :known])
         whitened = (inverse @ errors[..., None])[..., 0], inverse @ root[:, :known]
-        return Whitened(factor, inverse, mean, root, np.hstack(places), *whitened)  # type: ignore[arg-type]
+        return Whitened(factor, inverse, mean, root, np.hstack(places), *whitened)
 
     def _chunks(self, rows: np.ndarray) -> list[np.ndarray]:
         count = -(-len(rows) * len(self.priors[0].clock) ** 2 // FACTORED)

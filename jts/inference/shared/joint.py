@@ -59,7 +59,7 @@ class Places(NamedTuple):
         share = self.shares >= 0
         kept = jnp.where(share, ndtr(-u[self.shares]), 1)
         lent = share * jnp.sqrt(ndtr(u[self.shares])) * u[self.families]
-        shocks = u[self.shocks[:, None] + jnp.arange(steps)]
+        shocks = u[self.shocks[:, None] + jnp.arange(steps)[None]]
         return jnp.concatenate([jnp.sqrt(kept) * u[self.own] + lent, shocks.ravel()])
 
 
