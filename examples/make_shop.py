@@ -8,9 +8,17 @@ import pandas as pd
 HERE = Path(__file__).parent
 STORES = {"Leeds": 1.0, "York": 0.6}
 # The usual price, the baskets a week, the price's elasticity, and how much more sells in summer.
-PRODUCTS = {"coffee": (6.0, 14, -2.0, -0.15), "ice cream": (4.0, 9, -1.5, 0.7), "tea": (3.0, 11, -1.0, -0.3)}
+PRODUCTS = {
+    "coffee": (6.0, 14, -2.0, -0.15),
+    "ice cream": (4.0, 9, -1.5, 0.7),
+    "tea": (3.0, 11, -1.0, -0.3),
+}
 
-rng, weeks, lines = np.random.default_rng(1), pd.date_range("2023-01-02", "2025-09-22", freq="7D"), []
+rng, weeks, lines = (
+    np.random.default_rng(1),
+    pd.date_range("2023-01-02", "2025-09-22", freq="7D"),
+    [],
+)
 summer = -np.cos(2 * np.pi * (weeks.day_of_year - 15) / 365)
 for store, size in STORES.items():
     for product, (usual, baskets, elasticity, swing) in PRODUCTS.items():
@@ -27,7 +35,9 @@ log.to_csv(HERE / "shop_log.csv.gz", index=False, compression={"method": "gzip",
 future = pd.date_range(weeks[-1], periods=15, freq="7D")[1:]
 sale = (future >= "2025-11-24") & (future < "2025-12-08")
 plan = (
-    pd.DataFrame({"date": future, "product": name, "price": usual * (1 - 0.2 * sale * (name == "coffee"))})
+    pd.DataFrame(
+        {"date": future, "product": name, "price": usual * (1 - 0.2 * sale * (name == "coffee"))}
+    )
     for name, (usual, *_) in PRODUCTS.items()
 )
 pd.concat(plan).round({"price": 2}).to_csv(HERE / "shop_prices.csv", index=False)

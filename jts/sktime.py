@@ -8,6 +8,7 @@ import pandas as pd
 from sktime.forecasting.base import BaseForecaster
 
 import jts
+from jts.api.drawing import lookup_of, planned
 
 
 class JTSForecaster(BaseForecaster):
@@ -18,6 +19,10 @@ class JTSForecaster(BaseForecaster):
         season: As in `jts.fit`. By default, that of the index's frequency.
         allow_negative: Likewise.
         random_state: The seed.
+
+    >>> y = pd.Series([3.0, 4, 4, 6, 5, 7, 8, 7])
+    >>> JTSForecaster("RandomWalk()").fit(y).predict(fh=[1, 2]).index.tolist()
+    [8, 9]
     """
 
     _tags: ClassVar[dict[str, Any]] = {
@@ -76,7 +81,9 @@ class JTSForecaster(BaseForecaster):
             fit = jts.fit(past, fit.model, method=fit.method, regressors=known, key=self._key)
         steps = steps - min(later, 0)
         future = _regressors(X) if fit.options.inputs.names else None
-        found = jts.forecast(fit, int(steps.max()), self._key, future=future).summaries(levels)
+        # sktime may give regressors only at the steps that it asks for. The others keep the last.
+        forecast = planned(fit, int(steps.max()), self._key, None, lookup_of(fit, future))
+        found = forecast.summaries(levels)
         return pd.DataFrame(np.array(found[0, steps - 1]), fh.to_absolute_index(self.cutoff))
 
     @property

@@ -53,6 +53,10 @@ def level(label, truth, where, share=0.15, floor=0.0, column="mean"):
     return label, measure, right, max(share * abs(right), floor)
 
 
+def largest(column, right, tolerance):
+    return f"largest {column}", lambda out: out[column].max(), right, tolerance
+
+
 def error(truth, limit):
     """The mean absolute error against the signal, in percent of its mean."""
 
@@ -247,6 +251,24 @@ def revenue_with_absent_days(rng):
 
 
 # Times that never have a row
+
+
+@case
+def saturating_percent(rng):
+    """A share, written with a percent sign, that has risen along an S-curve to 98%."""
+    odds = (np.arange(60) - 28) / 8 + rng.normal(0, 0.05, 60)
+    shares = [f"{100 / (1 + np.exp(-x)):.1f}%" for x in odds]
+    data = pd.DataFrame({"time": pd.date_range("2019-01-01", periods=60, freq="MS"), "y": shares})
+    return Case(data, 24, [largest("mean", 98.5, 1.5), largest("q0.9", 99, 1)])
+
+
+@case
+def occupancy_at_cap(rng):
+    """Three years of weekly occupancy that sits at 100% through each summer."""
+    t = pd.date_range("2021-01-04", periods=156, freq="W-MON")
+    demand = 75 + 0.06 * np.arange(156) - 30 * np.cos(t.day_of_year / 58.1) + rng.normal(0, 3, 156)
+    data = pd.DataFrame({"time": t, "y": np.minimum(100, demand).round(1)})
+    return Case(data, 52, [largest("mean", 100, 1), largest("q0.9", 100, 1)])
 
 
 @case

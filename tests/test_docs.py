@@ -4,11 +4,11 @@ import re
 import runpy
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from jts.io import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -26,12 +26,14 @@ def test_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": __name__}
     for code in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
         exec(compile(code, page.name, "exec"), names)
+    # In this process, which has compiled their programs already. test_cli.py starts real ones.
+    monkeypatch.setattr("jts.io.caching.cache_compilation", lambda: None)
     for command in re.findall(
-        r"^jts (?:(?:forecast|update|backtest|reconcile) [a-z]|run configs/forecast\.).*",
-        PAGES[page],
+        r"^jts ((?:(?:forecast|update|backtest|reconcile) [a-z]|run configs/forecast\.).*)",
+        PAGES[page].replace("\\\n", ""),
         re.MULTILINE,
     ):
-        assert subprocess.call([sys.executable, "-m", *shlex.split(command)]) == 0
+        cli.app(shlex.split(command), result_action="return_value")
 
 
 def test_links_lead_somewhere():

@@ -40,6 +40,10 @@ class Features:
     lookup: Lookup
     hosts: bool = False  # as in `Chunked`
 
+    def __reduce__(self) -> tuple:
+        """Without its caches, which cannot be pickled."""
+        return Features, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
     @functools.cached_property
     def lengths(self) -> Int[np.ndarray, " n"]:
         return self.series.rows.lengths[self.rows]

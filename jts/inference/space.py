@@ -60,6 +60,9 @@ class Space:
         same = _Same((structure, *(np.asarray(leaf).tobytes() for leaf in leaves)), model)
         return _space(same, signs)
 
+    def __reduce__(self) -> tuple:
+        return Space.of, (self.given, self.signs)
+
     @functools.cached_property
     def identity(self) -> str | None:
         """Its name in any process, if only jts's own code defines its filter."""

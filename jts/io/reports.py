@@ -120,10 +120,10 @@ def _doubts(forecast: Forecast, anomalies: pd.DataFrame) -> Iterator[str]:
     # A few units of a slow mover come and go by chance.
     small = forecast.whole & (np.maximum(mean, latest) * steps.shape[1] < 20)
     jumps = ((mean > JUMP * latest) | (latest > JUMP * mean)) & (latest > 0) & ~small
-    why[jumps & (why == "")] = "its forecast is over twice its latest values, or under half"
     last = anomalies[anomalies[labels.time] == fit.series.span[1]]
     odd = labels.with_keys(last[list(labels.columns)]).keys if labels.columns else [()] * len(last)
     why[pd.Series(labels.keys).isin(odd) & (why == "")] = "its last value stands out"
+    why[jumps & (why == "")] = "its forecast is over twice its latest values, or under half"
     rows = np.flatnonzero(why != "")
     rows = rows[np.argsort(-np.nan_to_num(np.fmax(abs(mean), abs(latest))[rows]), kind="stable")]
     columns = {"latest mean": latest[rows], "forecast mean": mean[rows], "why": why[rows]}

@@ -16,6 +16,7 @@ SLOW = {
     *("estimated_lunar_holiday", "holiday_in_week_ending", "opening_hours_only", "no_sunday_rows"),
     *("rare_returns", "unmarked_promotions", "steady_year_ahead", "one_off_is_not_a_season"),
     *("yearly_peak_day", "month_end_spike", "ramp_within_month", "peak_seen_twice"),
+    "occupancy_at_cap",
 }
 
 

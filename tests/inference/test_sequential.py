@@ -37,7 +37,9 @@ def assert_posterior(state, mean, covariance):
     np.testing.assert_allclose((white.T * state.weights) @ white, np.eye(2), atol=0.25)
 
 
-@pytest.mark.parametrize("name", ["Nested", "MH", "HMC", "NUTS"])
+@pytest.mark.parametrize(
+    "name", ["Nested", "MH", *(pytest.param(n, marks=pytest.mark.slow) for n in ("HMC", "NUTS"))]
+)
 def test_posterior_evidence_and_forecasts_match_the_closed_form(name):
     y, x = stream()
     learner = sequential.Learner(regression, PRIOR, method=getattr(sequential, name)())

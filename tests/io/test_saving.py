@@ -1,6 +1,7 @@
 """Saved fits, of this format and the first."""
 
 import json
+import pickle
 import zipfile
 from pathlib import Path
 
@@ -39,6 +40,8 @@ def test_a_saved_fit_gives_the_same_times_and_forecast(options, tmp_path):
         jts.forecast(f, 3, draws=64).to_frame() for f in (fit, jts.load(tmp_path / "fit.jts"))
     ]
     pd.testing.assert_frame_equal(*frames)
+    pickled = pickle.loads(pickle.dumps(fit))
+    pd.testing.assert_frame_equal(jts.forecast(pickled, 3, draws=64).to_frame(), frames[0])
     assert str(frames[1].time.dt.tz) == "Europe/Berlin"
 
 
