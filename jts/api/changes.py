@@ -23,6 +23,7 @@ def changes(forecast: Forecast, earlier: Forecast | Any) -> pd.DataFrame:
     labels, calendar = forecast.labels, forecast.calendar
     table = earlier.to_frame(()) if isinstance(earlier, Forecast) else earlier
     old = Others.of(table, labels, calendar, labels.time)
+    old.require_step(calendar, forecast.ticks)
     rows, ticks = (old.index.get_level_values(level).to_numpy() for level in (0, 1))
     steps, now = calendar.steps_between(forecast.ticks[rows, 0], ticks), np.full(len(rows), np.nan)
     ahead = (steps >= 0) & (steps < forecast.horizon)

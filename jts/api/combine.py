@@ -25,14 +25,16 @@ def combine(forecast: Forecast, other: Any, weight: float = 0.5) -> Forecast:
     Args:
         forecast: From `jts.forecast`.
         other: A table laid out as `Forecast.to_frame`: the keys, the time, and quantiles such as
-            `q0.1`. With only `mean`, the paths are shifted. Steps that it lacks stay as they are.
+            `q0.1`. With only `mean`, paths are scaled or shifted. Steps that it lacks stay as is.
         weight: From 0 to 1.
     """
     if not isinstance(forecast, Forecast) or forecast.targets is not None:
         raise InputError("combine takes the result of jts.forecast, before any targets are given.")
     if not (isinstance(weight, numbers.Real) and 0 <= weight <= 1):
         raise InputError(f"The weight of the other forecast is from 0 to 1, not {weight!r}.")
+    other = other.to_frame(np.arange(1, 20) / 20) if isinstance(other, Forecast) else other
     others = Others.of(other, forecast.labels, forecast.calendar, forecast.labels.time)
+    others.require_step(forecast.calendar, forecast.ticks)
     means, quantiles = others.at(np.arange(len(forecast.ticks))[:, None], forecast.ticks)
     known = np.isfinite(quantiles.sum(axis=2) if len(others.levels) else means)
     if not (leaves := known[forecast.uppers :]).any():
@@ -45,16 +47,20 @@ def combine(forecast: Forecast, other: Any, weight: float = 0.5) -> Forecast:
 
     def blended(block: Paths) -> np.ndarray:
         cells, draws = (block.rows, block.steps), block.draws
+        lows, highs = np.moveaxis(forecast.bounds[cells], 2, 0)[..., None]
         # Equal counts are ranked at random, but alike whenever they are drawn.
         rngs = (np.random.default_rng([row, block.start]) for row in block.rows)
         lots = np.stack([rng.random(draws.shape[1:]) for rng in rngs])
         if len(others.levels):
             theirs = _at_ranks(draws, lots, others.levels, quantiles[cells])
         else:
-            theirs = draws + (means[cells] - draws.mean(axis=2))[..., None]
+            # Paths that were shifted toward a floor and cut off there would miss the mean.
+            own, mean = draws.mean(axis=2, keepdims=True), means[cells][..., None]
+            scaled = (lows == 0) & (own > 0) & (mean >= 0)
+            theirs = np.where(scaled, draws * mean / np.where(scaled, own, 1), draws + mean - own)
         found = np.where(known[cells][..., None], draws + weight * (theirs - draws), draws)
         found = np.where(forecast.whole[block.rows, None, None], np.floor(found + lots), found)
-        return found.clip(*forecast.bounds[block.rows].T[..., None, None])
+        return found.clip(lows, highs)
 
     if forecast.hierarchy:
         rows = np.arange(forecast.uppers, len(forecast.ticks))

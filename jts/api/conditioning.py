@@ -5,6 +5,7 @@ Kalman filter. For Gaussian paths that is conditioning. Paths are then brought b
 bounds and to whole numbers, in ways that keep the exact targets.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 
 from jts.errors import InputError
+from jts.kernels.batching import groups
 
-# A series outside the targets moves only as far as they explain this many times more of it than
-# chance would, among so few paths.
-CHANCE_FACTOR = 2.0
+# A series follows its own targets, and any other whose partial correlation with it would arise by
+# chance about this seldom. Otherwise the sampling errors of many targets would add up.
+FALSE_ALARMS = 0.1
 MOST_ROUNDS, TOLERANCE, ROUNDINGS = 500, 1e-11, 16
 
 
@@ -46,13 +48,13 @@ class Targets(NamedTuple):
 def conditioned(
     paths: Float[np.ndarray, "series horizon count"],
     targets: Targets,
-    bounds: Float[np.ndarray, "series 2"],
+    bounds: Float[np.ndarray, "series horizon 2"],
     whole: Bool[np.ndarray, " series"],
     rng: np.random.Generator,
 ) -> Float[np.ndarray, "series horizon count"]:
     _, horizon, count = paths.shape
     cells = _updated(paths, targets, rng).reshape(-1, count)
-    ends, whole = np.repeat(bounds, horizon, axis=0).T[..., None], np.repeat(whole, horizon)
+    ends, whole = bounds.reshape(-1, 2).T[..., None], np.repeat(whole, horizon)
     exact = targets.take(np.flatnonzero(targets.sds == 0))
     used = np.unique(exact.sums.indices)
     own, exact = cells[used], exact._replace(sums=exact.sums[:, used])
@@ -89,16 +91,35 @@ def _updated(paths: np.ndarray, targets: Targets, rng: np.random.Generator) -> n
     deviations = (totals - totals.mean(axis=1, keepdims=True)) / units
     normals = rng.normal(size=totals.shape)
     noise = targets.sds[:, None] * (normals - normals.mean(axis=1, keepdims=True))
+    misses = (targets.values[:, None] + noise - totals) / units
     covariance = deviations @ deviations.T / count + np.diag((targets.sds / units[:, 0]) ** 2)
-    cross = paths @ deviations.T / count
-    gains = cross @ np.linalg.pinv(covariance, 1e-9, hermitian=True)
-    explained = np.sum(gains * cross, axis=(1, 2)) / (paths.var(axis=2).sum(axis=1) + 1e-300)
+
+    # A series' total shows a weak correlation that none of its steps would.
+    sums = paths.sum(axis=1, keepdims=True)
+    cross = np.concatenate([part @ deviations.T / count for part in (paths, sums)], axis=1)
+    variances = np.concatenate([paths.var(axis=2), sums.var(axis=2)], axis=1)[..., None]
+    entries, own = targets.sums.tocoo(), np.zeros((len(paths), len(totals)), bool)
+    own[entries.col // horizon, entries.row] = True
     # Paths come in mirrored pairs, so half of them are independent.
-    trust = (1 - CHANCE_FACTOR * len(totals) / (count / 2) / (explained + 1e-30)).clip(0)
-    trust[targets.sums.indices // horizon] = 1
-    return paths + trust[:, None, None] * gains @ (
-        (targets.values[:, None] + noise - totals) / units
-    )
+    tests = len(totals) * np.append(np.full(horizon, horizon), 1)[:, None]
+    least, used = 2 * np.log(tests / FALSE_ALARMS) / (count / 2), own.copy()
+    for rows, given, inverse in _alike(own, covariance):
+        slopes, known = inverse @ covariance[given], cross[rows][..., given]
+        left = variances[rows] - np.sum(known @ inverse * known, axis=2, keepdims=True)
+        theirs = np.diag(covariance) - np.sum(covariance[given] * slopes, axis=0)
+        chance = least * left * theirs + 1e-9 * variances[rows]
+        used[rows] |= ((cross[rows] - known @ slopes) ** 2 > chance).any(axis=1)
+    moved = paths.copy()
+    for rows, given, inverse in _alike(used, covariance):
+        moved[rows] += cross[rows, :horizon][..., given] @ inverse @ misses[given]
+    return moved
+
+
+def _alike(chosen: Bool[np.ndarray, "series targets"], covariance: np.ndarray) -> Iterator[tuple]:
+    """The series that have the same targets, those targets, and their inverse covariance."""
+    patterns, kinds = np.unique(chosen, axis=0, return_inverse=True)
+    for given, rows in zip(patterns, groups(kinds.ravel()), strict=True):
+        yield rows, given, np.linalg.pinv(covariance[given][:, given], 1e-9, hermitian=True)
 
 
 def _projected(
@@ -132,10 +153,10 @@ def _projected(
 def _rounded(cells: np.ndarray, sums: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
     """Each up or down, so that the targets still hold. Cells in the same targets form a group."""
     sums = sums[np.argsort(-sums.sum(axis=1))]
-    patterns, groups = np.unique(sums.toarray().T, axis=0, return_inverse=True)
-    floors, groups, count = np.floor(cells + 1e-7), groups.ravel(), cells.shape[1]
+    patterns, owners = np.unique(sums.toarray().T, axis=0, return_inverse=True)
+    floors, owners, count = np.floor(cells + 1e-7), owners.ravel(), cells.shape[1]
     fractions = (cells - floors).clip(0)
-    adding = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+    adding = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))))
     shares = adding @ fractions
     needed = np.round(patterns.T @ shares)
     # Where targets nest, their groups are neighbours, and carrying the remainders on keeps them.
@@ -150,6 +171,6 @@ def _rounded(cells: np.ndarray, sums: sparse.csr_array, rng: np.random.Generator
         ups[:, path] = found.x.round() if found.success else ups[:, path]
     # In each group, the cells with the larger remainders are the likelier to go up.
     lots = rng.random(cells.shape)
-    order = np.argsort(groups[:, None] + 0.9 * lots / (lots + fractions + 1e-12), axis=0)
-    ranks = np.argsort(order, axis=0) - np.sort(groups).searchsorted(groups)[:, None]
-    return floors + (ranks < ups[groups])
+    order = np.argsort(owners[:, None] + 0.9 * lots / (lots + fractions + 1e-12), axis=0)
+    ranks = np.argsort(order, axis=0) - np.sort(owners).searchsorted(owners)[:, None]
+    return floors + (ranks < ups[owners])

@@ -100,7 +100,7 @@ def planned(
         source,
         fit.hierarchy,
         fit.whole,
-        fit.bounds,
+        np.broadcast_to(fit.bounds[:, None], (*ticks.shape, 2)),
         functools.cache(functools.partial(sums.history, fit)),
         source if plain else None,
     )

@@ -23,6 +23,7 @@ from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
 from jts.kernels import devices
 from jts.kernels.precision import eagerly
+from jts.reporting import log
 
 # Numbers in all paths that are held at once; and in the leaves', where they are to be moved.
 MAX_DRAWS_SIZE, MAX_HELD_SIZE = 2**30, 2**27
@@ -76,7 +77,7 @@ class Forecast:
     source: Source
     hierarchy: Hierarchy | None
     whole: np.ndarray  # whether all of each series' draws are whole numbers
-    bounds: Float[np.ndarray, "series 2"]  # the least and the most that they can be
+    bounds: Float[np.ndarray, "series horizon 2"]  # the least and the most that they can be
     history: Callable[[], TimeSeries] | None  # with no gaps. Totals over periods have none.
     # Like `source`, with each series' paths reduced on its device by a function that it is given.
     reducing: Callable[[np.ndarray, Any], Iterator[Paths]] | None = None
@@ -143,6 +144,8 @@ class Forecast:
         members[self.labels.find(names, keys)] = True
         if self.hierarchy:
             members = np.append(np.zeros(self.uppers, bool), self.hierarchy.matrix.T @ members > 0)
+        if not (self.hierarchy or self.is_sum or self.fit.forecastable[members].all()):
+            log.warning("Some of these series have no forecast, and so neither has their sum.")
         groups, labels = sums.grouped(self.labels, members, by)
         _, firsts = np.unique(groups, return_index=True)
         rows, ticks = np.flatnonzero(members), self.ticks[firsts[-len(labels.keys) :]]
@@ -156,7 +159,7 @@ class Forecast:
             ticks=ticks,
             hierarchy=None,
             whole=matrix @ ~self.whole == 0,
-            bounds=matrix @ self.bounds,
+            bounds=(matrix @ self.bounds.reshape(len(groups), -1)).reshape(len(ticks), -1, 2),
             history=past and (lambda: sums.history_of_sums(past(), matrix, labels)),
         )
 
@@ -176,12 +179,14 @@ class Forecast:
         so_far = np.zeros(len(ticks))
         if actuals and ticks[0, 0] <= self.calendar.advance(self.ticks[0, :1], np.array(-1)):
             so_far = targets.total_since(self.history, ticks[0, 0])
+        bounds = np.add.reduceat(self.bounds[:, : steps[-1]], steps[:-1], axis=1)
+        bounds[:, 0] += so_far[:, None]
         return dataclasses.replace(
             self._summed(sums.over_time(self.source, steps, so_far)),
             calendar=calendar,
             ticks=ticks,
             whole=self.whole & (so_far % 1 == 0),
-            bounds=np.where(self.bounds[:, :1] >= 0, [0, np.inf], [-np.inf, np.inf]),
+            bounds=bounds,
             history=None,
         )
 
@@ -202,6 +207,8 @@ class Forecast:
         paths = before.leaves()
         if np.isnan(totals := found.sums @ paths.reshape(-1, self.count)).any():
             raise InputError("A target includes a series that has no forecast. See Fit.summary.")
+        if self.is_sum and (np.ptp(totals, axis=1) < 1e-9 * abs(totals[:, 0] - found.values)).any():
+            raise InputError("That total is fixed already. Give all the targets before any totals.")
         ends, rng = self.bounds[self.uppers :], np.random.default_rng(0)
         moved = conditioning.conditioned(np.nan_to_num(paths), found, ends, whole, rng)
         conditions = _Conditions(before, found, targets.judged(found, shown, totals))
@@ -257,7 +264,7 @@ class Forecast:
         names = ["mean", *quantile_names(levels)]
         found = self.summaries(levels, rows)
         if not self.is_sum:
-            limits.report_binding(self.fit.series, rows, self.bounds, found[..., 0])
+            limits.report_binding(self.fit.series, rows, self.fit.bounds, found[..., 0])
         table = pd.DataFrame(found.reshape(-1, len(names)), columns=names)
         return timed(
             self.labels,

@@ -47,7 +47,7 @@ class Limits:
         """With further rows of either kind."""
         more = {"exclude": exclude, "censored": censored}
         found: Any = {
-            name: _spans(series, name, rows).joined(getattr(self, name))
+            name: spans_of(series, name, rows).joined(getattr(self, name))
             for name, rows in more.items()
             if rows is not None
         }
@@ -81,6 +81,8 @@ class Limits:
             lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
             ends[_are_shares(series) & (lowest >= 0) & (highest <= 100), 1] = 100
             piled = _pile_up(values, highest) & np.isinf(ends[:, 1])
+            # Sales that pile up at the stock say nothing of a cap on demand.
+            piled &= True if self.censored is None else ~self.censored.mask(series).any(axis=1)
             ends[piled, 1] = highest[piled]
         ends[:uppers] = -np.inf, np.inf
         return ends
@@ -120,7 +122,7 @@ def report_binding(
             )
 
 
-def _spans(series: TimeSeries, name: str, rows: Any) -> Spans:
+def spans_of(series: TimeSeries, name: str, rows: Any) -> Spans:
     if isinstance(rows, Spans):
         return rows
     try:
@@ -130,7 +132,12 @@ def _spans(series: TimeSeries, name: str, rows: Any) -> Spans:
         found = table.spans()
     except InputError as error:
         raise InputError(f"In {name}: {error}") from None
-    if count := np.count_nonzero(found.mask(series) & ~np.isnan(series.values)):
+    seen = ~np.isnan(series.values)
+    inside = found.mask(series) & seen
+    if len(lost := np.flatnonzero(inside.any(axis=1) & (inside == seen).all(axis=1))):
+        names = listing(map(series.labels.describe, lost.tolist()), separator="; ")
+        log.warning("%s: every value is in %s, so none tells what to expect.", names, name)
+    if count := np.count_nonzero(inside):
         what = "Excluded" if name == "exclude" else "Taken as lower bounds"
         log.info("%s: %s.", what, counted(count, "value"))
     elif len(found.firsts):

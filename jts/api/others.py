@@ -27,6 +27,8 @@ class Others(NamedTuple):
     def of(data: Any, labels: Labels, calendar: Calendar, *times: str) -> "Others":
         """`times` name the columns that tell a series' rows apart. Other series are left out."""
         table = SideTable.of(data, labels, calendar, "mean", *times)
+        if table.table.frame.empty:
+            raise InputError("The other forecast has no rows.")
         found = {n: float(m[1]) for n in table.table.frame if (m := LEVEL.fullmatch(n.lower()))}
         names = sorted(found, key=found.__getitem__)
         if not (names or "mean" in table):
@@ -36,12 +38,23 @@ class Others(NamedTuple):
         if (twice := index.duplicated() & (series >= 0)).any():
             raise InputError(f"The other forecast repeats a row: see {table.table.rows(twice)}.")
         mean = table.numbers("mean") if "mean" in table else np.full(len(series), np.nan)
-        quantiles = np.array([table.numbers(name) for name in names]).reshape(-1, len(series)).T
+        quantiles = np.reshape([table.numbers(n) for n in names], (len(names), len(series))).T
         if (endless := np.isinf(quantiles).any(axis=1) | np.isinf(mean)).any():
             raise InputError(f"The other forecast is infinite in {table.table.rows(endless)}.")
         # Quantiles that cross are put in order (Chernozhukov, Fernández-Val and Galichon, 2010).
         own = index, mean, np.array([found[name] for name in names]), np.sort(quantiles, axis=1)
         return Others(own[0][series >= 0], own[1][series >= 0], own[2], own[3][series >= 0])
+
+    def require_step(self, calendar: Calendar, ticks: Int[np.ndarray, "series horizon"]) -> None:
+        """Refuse rows that are for other periods than those at `ticks`."""
+        rows, times = (self.index.get_level_values(level).to_numpy() for level in (0, -1))
+        steps = calendar.steps_between(ticks[rows, 0], times)
+        apart = pd.Series(steps).sort_values().groupby(pd.Series(rows)).diff().min()
+        if (calendar.advance(ticks[rows, 0], steps) != times).any() or apart > 1:
+            raise InputError(
+                f"The other forecast has other steps than this one's, which are {calendar.step}"
+                f" from {calendar.text(ticks.min())}."
+            )
 
     def at(
         self, *where: Int[np.ndarray, "*n"]

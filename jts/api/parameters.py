@@ -42,27 +42,33 @@ def coefficients(part: Part, levels: Sequence[float]) -> pd.DataFrame:
     baselines = np.stack(
         [design.standards[n].usual if n in design.standards else 0 * usual for n in names], axis=1
     )
-    for members, shares in stream:
-        draws = np.sort(shares * usual[members, None, None], axis=2)
+    for members, ratios in stream:
+        draws = np.sort(ratios * usual[members, None, None], axis=2)
         columns = {"mean": draws.mean(axis=2), "sd": draws.std(axis=2)}
         columns |= zip(quantile_names(levels), np.quantile(draws, levels, axis=2), strict=True)
-        columns |= {"relative": shares.mean(axis=2), "baseline": baselines[members]}
+        columns |= {"relative": ratios.mean(axis=2), "baseline": baselines[members]}
         own = {"regressor": names * len(members)} | {n: c.ravel() for n, c in columns.items()}
         frames.append(pd.DataFrame(own, np.repeat(part.rows[members], len(names))))
     table = pd.concat(frames).dropna(subset="mean")
     powers = part.describe()["transform"].map(POWERS).fillna(0) * (not part.features.space.observed)
-    flags = [
-        n for n in names if n not in design.standards or (design.standards[n].usual == 0).all()
-    ]
-    return _in_words(
-        table, powers[table.index].to_numpy(), table["regressor"].isin(flags).to_numpy()
-    )
+    shares = np.zeros(len(table))
+    features = part.features
+    for name, x in features.lookup.at(part.rows, features.series.rows.ticks[part.rows]).items():
+        known = pd.DataFrame(x, part.rows)
+        on = known.mean(axis=1).where((known.isin([0, 1]) | known.isna()).all(axis=1))
+        own = (table["regressor"] == name).to_numpy()
+        shares[own] = on[table.index[own]].to_numpy()
+    return _in_words(table, powers[table.index].to_numpy(), shares)
 
 
-def _in_words(table: pd.DataFrame, powers: np.ndarray, flags: np.ndarray) -> pd.DataFrame:
-    """`relative` is a slope at the usual level, which a transform bends over a whole unit."""
-    slopes = table["relative"].to_numpy().clip(max=50)
-    factors = np.where(powers == 0, np.exp(slopes), 1 + slopes + (powers == 0.5) * slopes**2 / 4)
+def _in_words(table: pd.DataFrame, powers: np.ndarray, shares: np.ndarray) -> pd.DataFrame:
+    """`shares` say how often each flag is on, and are NaN for other regressors.
+
+    `relative` is a slope at the usual level, which has that share of a flag's effect in it.
+    """
+    slopes, flags = table["relative"].to_numpy().clip(max=50), ~np.isnan(shares)
+    bases = 1 + powers * slopes / np.fmax(1 - powers * slopes * shares, 0.01)
+    factors = np.where(powers == 0, np.exp(slopes), bases.clip(0) ** (1 / powers.clip(0.5)))
     percent = np.where(flags, 100 * (factors - 1), np.nan)
     elasticity = np.where(~flags & (table["baseline"] > 0), slopes * table["baseline"], np.nan)
     words = [

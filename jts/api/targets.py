@@ -14,12 +14,13 @@ from jts.data.spans import EARLIEST, LATEST, SideTable
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.hierarchy.nodes import Hierarchy
-from jts.reporting import log
+from jts.reporting import listing, log
 
 # With more targets than this share of the paths, their covariance cannot be told from the paths.
 MOST_TARGETS = 1 / 8
 # A target further out in its forecast than this is named.
 UNLIKELY = 0.01
+NOTES = ("note", "notes", "comment", "reason", "why", "name", "source", "owner")
 
 
 def read(
@@ -33,6 +34,12 @@ def read(
     """Over the leaves' cells, less the actual values in their spans; and as a table to show."""
     table = SideTable.of(data, labels, calendar, "value", "sd", labels.value)
     name = labels.value if labels.value in table and "value" not in table else "value"
+    own = [*labels.columns, labels.time, name, "start", "end", "sd"]
+    if unknown := [n for n in table.table.frame if n not in own and n.lower() not in NOTES]:
+        raise InputError(
+            f"A table of targets has no use for {listing(unknown)}. Its columns may be"
+            f" {listing(own, 12)}, and a note."
+        )
     values, spans = table.numbers(name), table.spans()
     sds = np.nan_to_num(table.numbers("sd")) if "sd" in table else 0 * values
     if not len(values) or (bad := ~np.isfinite(values + sds) | (sds < 0)).any():
@@ -46,18 +53,23 @@ def read(
     uppers, parts = len(ticks) - members.shape[1], []
     actual, ends = np.zeros(len(values)), np.zeros((2, len(values)), np.int64)
     for row, (first, last) in enumerate(zip(spans.firsts, spans.lasts, strict=True)):
-        own = members[[row]].indices
-        times = calendar.advance(ticks[uppers + own, :1], np.arange(-1, ticks.shape[1] + 1)[None])
+        leaves = members[[row]].indices
+        times = calendar.advance(
+            ticks[uppers + leaves, :1], np.arange(-1, ticks.shape[1] + 1)[None]
+        )
         inside, where = (times >= first) & (times <= last), table.table.rows([row])
         if not inside[:, 1:-1].any() or (last < LATEST and inside[:, -1].any()):
             raise InputError(
                 f"The target in {where} does not lie within the forecast, which runs from"
                 f" {calendar.text(ticks.min())} to {calendar.text(ticks.max())}, or has no series."
             )
+        edges = np.isin([first, last + 1], [*times[0], EARLIEST, LATEST + 1])
+        if history is None and labels.time not in table and not edges.all():
+            raise InputError(f"The target in {where} cuts a period of {calendar.step} in two.")
         if first > EARLIEST and inside[:, 0].any():
-            actual[row] = total_since(history, first)[uppers + own].sum()
+            actual[row] = total_since(history, first)[uppers + leaves].sum()
         cells = np.nonzero(inside[:, 1:-1])
-        parts.append(own[cells[0]] * ticks.shape[1] + cells[1])
+        parts.append(leaves[cells[0]] * ticks.shape[1] + cells[1])
         ends[:, row] = (
             first if actual[row] else times[:, 1:-1][cells].min(),
             times[:, 1:-1][cells].max(),

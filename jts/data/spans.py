@@ -21,8 +21,14 @@ from jts.reporting import listing
 
 # Stand for a span's end that is left open.
 EARLIEST, LATEST = -(2**62), 2**62
-# A year, a month or a quarter, which as the end of a span means all of it.
-PERIOD = re.compile(r"\d{4}(-\d\d|-?Q[1-4])?")
+# As a span's end, such a text stands for all of its period. Any other without a time is a day.
+DAYLONG = pd.DateOffset(days=1)
+PERIODS = {
+    r"\d{4}": pd.DateOffset(years=1),
+    r".*(q[1-4]|[1-4]q).*": pd.DateOffset(months=3),
+    r".*\dw\d.*|.*\d[- ]w\d.*": pd.DateOffset(weeks=1),
+    r"\d{6}|\d+[-/.m]\d+|[a-z]+\.?\W*\d+|\d+\W*[a-z]{3,}": pd.DateOffset(months=1),
+}
 
 
 class Spans(NamedTuple):
@@ -75,13 +81,14 @@ class SideTable:
     @staticmethod
     def of(data: Any, labels: Labels, calendar: Calendar, *names: str) -> "SideTable":
         """`names` are those of its other columns, in whose spelling case does not matter."""
-        if isinstance(data, dict) and not any(map(np.ndim, data.values())):
-            data = [data]
+        if isinstance(data, dict):
+            count = max((len(own) for own in data.values() if np.ndim(own)), default=1)
+            data = {name: own if np.ndim(own) else [own] * count for name, own in data.items()}
         table = Table.of(pd.DataFrame(data) if isinstance(data, list) else data)
         table = table.spelled_as([*labels.columns, labels.time, "start", "end", *names])
-        filled = [c.notna() & (c != "" if is_text(c) else True) for _, c in table.frame.items()]
-        table = table.with_frame(table.frame[np.array(filled, bool).any(axis=0)])
-        matching.refuse_renamed_key(table, labels, None)
+        blanks = [_is_blank(column) for _, column in table.frame.items()]
+        table = table.with_frame(table.frame[~np.array(blanks).all(axis=0)])
+        matching.refuse_renamed_key(table, labels, ("start", "end", *names))
         return SideTable(dataclasses.replace(table, earlier=labels.choices), labels, calendar)
 
     def __contains__(self, name: str) -> bool:
@@ -116,49 +123,78 @@ class SideTable:
 
     def ticks(self, name: str, blank: int | None = None) -> Int[np.ndarray, " rows"]:
         """An empty cell is refused, unless it is to be `blank`."""
-        (name,), choices, calendar = self.table.named([name]), self.labels.choices, self.calendar
-        column = self.table.frame[name]
-        if not (filled := (texts(column).str.strip() != "").to_numpy(bool)).any():
-            return np.full(len(column), blank or 0)
-        if calendar.dated and column.dropna().astype(str).str.fullmatch(r"\d{4}(\.0)?|").all():
-            column = (texts(column) + "-01-01").where(filled)
-        unit = choices.get("time_unit") if column.dtype.kind in "iuf" else None
-        when = times.parse(column, unit, None, not calendar.dated, choices.get("date_order"))
-        if (lacking := (when.codes < 0) & (filled | (blank is None))).any():
+        column = self.table.frame[self.table.named([name])[0]]
+        filled, found = ~_is_blank(column), np.full(len(column), EARLIEST)
+        found[filled] = self._parsed(column[filled])
+        # People spell the few cells of such a table in several ways.
+        for cell in column[filled & (found == EARLIEST)].unique()[:100]:
+            found[filled & (column == cell).to_numpy(bool, na_value=False)] = self._parsed(
+                pd.Series([cell])
+            )
+        if (lacking := (found == EARLIEST) & (filled | (blank is None))).any():
             raise InputError(f"{name} holds no time in {self.table.rows(lacking)}.")
-        found = calendar.ticks(when.calendar.index(when.ticks))
-        return np.where(when.codes < 0, blank or 0, found[when.codes])
+        return np.where(filled, found, blank or 0)
 
     def spans(self) -> Spans:
-        """From the columns `start` and `end`, which may be open; or else from the time column."""
-        names = ["start", "end"]
-        if "start" not in self and "end" not in self:
-            names = [self.labels.time] * 2
-        firsts, lasts = (
-            self.ticks(name, None if names[0] == names[1] else blank)
-            if name in self
-            else np.full(len(self.table.frame), blank)
-            for name, blank in zip(names, (EARLIEST, LATEST), strict=True)
-        )
-        if self.calendar.dated and names[1] in self:
-            firsts, lasts = self._whole_periods(firsts, lasts, texts(self.table.frame[names[1]]))
+        """From `start` and `end`, either of which may be open; or else from the time column."""
+        frame, time = self.table.frame, self.labels.time
+        firsts, lasts = np.full((2, len(frame)), [[EARLIEST], [LATEST]])
+        if "start" in self:
+            firsts = self.ticks("start", EARLIEST)
+        if "end" in self:
+            lasts = self._ends(frame["end"], self.ticks("end", LATEST), firsts)
+        if time in self:
+            ticks = self.ticks(time, LATEST if "start" in self or "end" in self else None)
+            timed = (firsts == EARLIEST) & (lasts == LATEST) & (ticks < LATEST)
+            firsts[timed], lasts[timed] = ticks[timed], self._ends(frame[time], ticks)[timed]
+        if self.calendar.even_step.unit == "month":
+            # Months may be dated by any of their days.
+            firsts, lasts = self._month_starts(firsts, 0), self._month_starts(lasts, 1)
         if (backward := firsts > lasts).any():
             raise InputError(f"The end is before the start in {self.table.rows(backward)}.")
         return Spans(self.keys, firsts, lasts)
 
-    def _whole_periods(self, firsts: np.ndarray, lasts: np.ndarray, ends: pd.Series) -> tuple:
-        """An end takes in all of its day, or of the period that it names. Months are whole."""
-        calendar, ticks = self.calendar, np.stack([firsts, lasts])
+    def _parsed(self, cells: pd.Series) -> np.ndarray:
+        choices, calendar = self.labels.choices, self.calendar
+        if cells.empty:
+            return np.zeros(0, np.int64)
+        if calendar.dated and texts(cells.drop_duplicates()).str.fullmatch(r"\d{4}").all():
+            cells = texts(cells) + "-01-01"
+        unit = choices.get("time_unit") if cells.dtype.kind in "iuf" else None
+        when = times.parse(cells, unit, None, not calendar.dated, choices.get("date_order"))
+        return np.append(calendar.ticks(when.calendar.index(when.ticks)), EARLIEST)[when.codes]
+
+    def _ends(self, cells: pd.Series, ticks: np.ndarray, starts: Any = None) -> np.ndarray:
+        """The last tick of the period that each cell names.
+
+        A date that is no text has a time of midnight. It is a whole day only after such `starts`.
+        """
+        calendar, found = self.calendar, ticks.copy()
+        if not calendar.dated:
+            return ticks
+        spelled, midnights = texts(cells).str.strip().str.lower(), np.zeros(len(ticks), bool)
+        if starts is not None:
+            given = starts > EARLIEST
+            midnights = ~given | (calendar.wall(starts * given) % DAY == 0)
+        for text, rows in spelled.groupby(spelled.array).indices.items():
+            (tick,) = own = ticks[rows[:1]]
+            if tick == LATEST or (wall := calendar.wall(own)) % DAY:
+                continue
+            if cells.dtype.kind == "M":
+                rows = rows[midnights[rows]]
+            elif re.search(r"\d:\d\d", text):
+                continue
+            length = next((n for form, n in PERIODS.items() if re.fullmatch(form, text)), DAYLONG)
+            found[rows] = calendar.tick(pd.Timestamp(wall.astype("M8[us]")[0]) + length) - 1
+        return found
+
+    def _month_starts(self, ticks: np.ndarray, later: int) -> np.ndarray:
+        """The first tick of each one's month; or with `later` at 1, its last."""
         given = (ticks > EARLIEST) & (ticks < LATEST)
-        walls = calendar.wall(ticks * given)
-        if (walls % DAY * given).any():
-            return firsts, lasts
-        unit = "M" if calendar.even_step.unit == "month" else "D"
-        walls = (walls.astype("M8[us]").astype(f"M8[{unit}]") + np.array([[0], [1]])).astype(
-            "M8[us]"
-        )
-        for text in filter(PERIOD.fullmatch, ends.unique()):
-            walls[1, (ends == text).to_numpy(bool)] = (pd.Period(text) + 1).start_time
-        return tuple(
-            np.where(given, calendar.from_wall(walls.astype(np.int64)) - [[0], [1]], ticks)
-        )
+        months = self.calendar.wall(ticks * given).astype("M8[us]").astype("M8[M]") + later
+        starts = self.calendar.from_wall(months.astype("M8[us]").astype(np.int64))
+        return np.where(given, starts - later, ticks)
+
+
+def _is_blank(column: pd.Series) -> np.ndarray:
+    return (texts(column).str.strip() == "" if is_text(column) else column.isna()).to_numpy(bool)

@@ -14,7 +14,7 @@ from jts.data import merging
 from jts.errors import InputError, require_choice, require_count
 from jts.io import outputs, planning, sources
 from jts.io.options import Plan, Ranking, Wanted, numbers
-from jts.io.reading import naming, table
+from jts.io.reading import naming
 from jts.io.writing import (
     PLOT_FORMATS,
 )
@@ -74,7 +74,10 @@ def update(
         regressors = merging.regressors(series, rows, names, options) if names else None
         rows = rows.with_frame(rows.frame.drop(columns=names, errors="ignore"))
     with _sized(series, horizon or 1, wanted.draws):
-        more = sources.with_tables(more)
+        if more["exclude"] or more["censored"]:
+            with naming(data):
+                series = merging.taken_in(series, rows, options)
+            more = sources.with_spans(series, more)
         with naming(data):
             new = jts.update(fit, rows, regressors=regressors, **more, **options)
         _deliver(
@@ -214,7 +217,7 @@ def _deliver(
     outputs.deliver(
         frame,
         wanted.files | {"changes": changes and changes[1]},
-        plot=lambda path: jts.plot(result, path, actual=plan.overlay and table(plan.overlay)),
+        plot=lambda path: planning.plot(result, path, plan),
         summary=lambda path: jts.write(fit.summary(), path),
         components=lambda path: parts(fit, path),
         drivers=lambda path: parts(result, path),

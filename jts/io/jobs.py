@@ -16,7 +16,7 @@ from jts.api.drawing import draws_for
 from jts.api.tables import QUANTILES, checked_levels
 from jts.choices import Reconciliation
 from jts.errors import InputError
-from jts.io import caching, configs, planning, reading, sources
+from jts.io import caching, configs, planning, sources
 from jts.io.configs import Config, Count, Place, Section
 from jts.io.options import Plan
 from jts.io.results import Results, collecting
@@ -91,7 +91,7 @@ def forecast(config: ForecastConfig, results: Results) -> None:
     result, totals = planning.planned(fit, config.horizon, config.seed, config.draws, future, plan)
     results.table("forecast", totals.to_frame(config.quantiles))
     jts.write(fit.summary(), folder / "summary.csv")
-    jts.plot(result, folder / "forecast.png", actual=plan.overlay and reading.table(plan.overlay))
+    planning.plot(result, folder / "forecast.png", plan)
     if result.targets is not None:
         results.table("targets", result.targets)
     if config.drivers:

@@ -1,5 +1,6 @@
 """From a fit to the forecast and the totals that a command or a config asks for."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -43,6 +44,14 @@ def planned(
     if plan.per is not None:
         totals = totals.per(plan.per, ending=plan.ending, actuals=plan.actuals)
     return result, totals
+
+
+def plot(result: jts.Forecast, path: Path, plan: Plan) -> None:
+    if plan.overlay is None:
+        jts.plot(result, path)
+        return
+    with reading.naming(plan.overlay):
+        jts.plot(result, path, actual=reading.table(plan.overlay))
 
 
 def rivals(paths: Any, series: jts.TimeSeries) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from jts.data import native
 from jts.errors import InputError
 from jts.io import plots
 from jts.io.writing import REPORT_FORMATS, replacing, require_destination
-from jts.reporting import printable
+from jts.reporting import counted, printable
 
 # Of each table, and the letters of each cell.
 ROWS, LETTERS = 20, 120
@@ -92,8 +92,8 @@ def _totals(forecast: Forecast, totals: Forecast | None) -> Iterator[str]:
     total = total.with_leaves(total.leaves())
     low, high = np.quantile(draws := total.draws.sum(axis=(1, 2)), [0.1, 0.9])
     yield _text(
-        f"Over the {forecast.horizon:,} steps, the {len(together):,} series that run to the end are"
-        f" expected to total {_number(draws.mean())}. The chance is 80% that it is between"
+        f"The expected total of {len(together):,} series over {counted(forecast.horizon, 'step')}"
+        f" is {_number(draws.mean())}. The chance is 80% that it is between"
         f" {_number(low)} and {_number(high)}."
     )
     yield _picture(plots.plot(total), "Fan chart of the total")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import jts
+from jts.api.limits import spans_of
 from jts.data import arguments, merging
 from jts.data.holidays import Holidays
 from jts.data.parsing.table import Options, Table
@@ -34,18 +35,18 @@ def history(
             table, fitting["regressors"], cast(Options, options)
         )
     fitting["holidays"] = _holidays(fitting["holidays"], window or [], series)
-    fitting = with_tables(fitting)
+    fitting = with_spans(series, fitting)
     if nesting is not None:
         fitting["hierarchy"] = jts.Hierarchy.from_keys(series, nesting)
     return series, fitting
 
 
-def with_tables(options: dict[str, Any]) -> dict[str, Any]:
-    """With the tables of excluded and censored values in the place of their paths."""
+def with_spans(series: TimeSeries, options: dict[str, Any]) -> dict[str, Any]:
+    """With the excluded and censored values in the place of their files' paths."""
     options = dict(options)
     for name in filter(options.get, ("exclude", "censored")):
         with reading.naming(path := options[name]):
-            options[name] = reading.table(path)
+            options[name] = spans_of(series, name, reading.table(path))
     return options
 
 

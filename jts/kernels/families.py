@@ -307,7 +307,7 @@ def _distribution(mean: Array, excess: Array) -> Iterator[Array]:
 def _at_least(y: Array, mass: Array, mean: Array, excess: Array) -> tuple[Array, Array, Array]:
     """That a count is `y` or more: its probability, the mean given it, and the variance it removes.
 
-    `mass` is the probability of exactly `y`. The last result is a share, as for a normal error.
+    `mass` is the probability of exactly `y`. The last result is a share of the whole variance.
     """
     sd = jnp.sqrt(mean * (1 + excess))
     skew = (1 + 2 * excess) / sd / 6
@@ -317,7 +317,7 @@ def _at_least(y: Array, mass: Array, mean: Array, excess: Array) -> tuple[Array,
         chance = jnp.where(y == k, 1 - below, chance)
     chance = jnp.maximum(chance, mass + 1e-30)
     expected = jnp.maximum(mean + y * mass * (1 + excess) / chance, y)
-    return chance, expected, ((expected - mean) * (expected - y + 0.5) / sd**2).clip(0, 1)
+    return chance, expected, ((expected - mean) * (expected - y - excess) / sd**2).clip(0, 1)
 
 
 def _log_rising(start: Array, steps: Array) -> Array:

@@ -7,6 +7,7 @@ from scipy import sparse, stats
 
 import jts
 from jts.api import conditioning
+from jts.data.spans import SideTable
 
 pytestmark = pytest.mark.usefixtures("released")
 WALK = "RandomWalk(scale=2) + Noise(1)"
@@ -87,7 +88,7 @@ def test_impossible_targets_are_refused(counts, rows, message):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_targets_that_some_path_meets_hold_in_all(seed):
     rng = np.random.default_rng(seed)
-    whole, bounds = np.arange(4) < [4, 0, 3][seed % 3], np.tile([0.0, 9.0], (4, 1))
+    whole, bounds = np.arange(4) < [4, 0, 3][seed % 3], np.tile([0.0, 9.0], (4, 3, 1))
     paths = rng.gamma(1, 3, (4, 3, 65)).clip(0, 9)
     paths[whole] = paths[whole].round()
     grid = np.arange(12).reshape(4, 3)
@@ -98,6 +99,54 @@ def test_any_targets_that_some_path_meets_hold_in_all(seed):
     found = conditioning.conditioned(paths[..., 1:], targets, bounds, whole, rng)
     np.testing.assert_allclose((sums @ found.reshape(12, -1)).T - targets.values, 0, atol=1e-7)
     assert found.min() >= 0 and found.max() <= 9 and (found[whole] % 1 == 0).all()
+
+
+def test_many_overrides_move_each_series_by_its_own():
+    rng = np.random.default_rng(0)
+    paths = rng.normal(size=(100, 6, 1024)).cumsum(axis=1)
+    paths[1, 0] = 0.9 * paths[0, 0] + 0.19**0.5 * paths[1, 0]
+    values, firsts = rng.normal(size=99), np.delete(np.arange(100), 1) * 6
+    sums = sparse.csr_array((np.ones(99), (np.arange(99), firsts)), (99, 600))
+    targets, free = conditioning.Targets(sums, values, 0 * values), np.tile([-99, 99], (100, 6, 1))
+    found = conditioning.conditioned(paths, targets, free, np.zeros(100, bool), rng).mean(axis=2)
+    assert np.std(np.delete(found[:, -1], 1) - values) < 0.15
+    assert found[1, 0] == pytest.approx(0.9 * values[0], abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("rows", "hours"),
+    [
+        ({"time": pd.Timestamp("2024-03-30")}, 1),
+        ({"time": "2024-03-30"}, 24),
+        ({"start": "2024-03-30 12:00", "end": "2024-03-31"}, 36),
+        (
+            {
+                "start": ["2024-03-31", "2024-04-02 05:00"],
+                "end": ["2024-03-31", "2024-04-02 06:00"],
+            },
+            26,
+        ),
+        ({"start": "2024-03-01", "end": "Mar 2024"}, 31 * 24),
+        ({"start": "2024-04", "end": "Q2 2024"}, 91 * 24),
+        ({"time": ["2024-07-01 03:00", None], "start": [None, "2024-07-31"]}, 25),
+    ],
+)
+def test_a_span_takes_in_the_whole_of_the_period_that_ends_it(rows, hours):
+    series = jts.TimeSeries.from_array(np.zeros(153 * 24), start="2024-03-01", step="hour")
+    assert SideTable.of(rows, series.labels, series.calendar).spans().mask(series).sum() == hours
+
+
+def test_tables_that_would_be_misread_are_refused(walks):
+    _, months = walks
+    quarters = months.per("quarter")
+    for call, message in (
+        (lambda: months.given({"value": 2400, "stdev": 5}), "stdev"),
+        (lambda: quarters.given({"start": "2024-07", "end": "2024-07", "value": 9}), "cuts"),
+        (lambda: jts.combine(quarters, months), "other steps"),
+        (lambda: jts.changes(quarters, months), "other steps"),
+    ):
+        with pytest.raises(jts.InputError, match=message):
+            call()
 
 
 def test_sums_by_key_over_fiscal_years_include_their_actual_values(counts):
@@ -121,8 +170,8 @@ def test_combining_averages_the_quantiles_and_keeps_the_ranks(walks, counts):
     np.testing.assert_array_equal(both.draws.argsort(axis=0), ours.draws.argsort(axis=0))
 
     _, ours = counts
-    both = jts.combine(ours, ours.to_frame(()).assign(mean=lambda frame: frame["mean"] + 4))
-    np.testing.assert_allclose(both.mean[-4:], ours.mean[-4:] + 2, atol=0.1)
+    both = jts.combine(ours, ours.to_frame(()).assign(mean=lambda frame: frame["mean"] / 5))
+    np.testing.assert_allclose(both.mean[-4:], 0.6 * ours.mean[-4:], atol=0.05)
     np.testing.assert_array_equal(both.draws[:, 0], both.draws[:, -4:].sum(axis=1))
 
 
