@@ -40,6 +40,10 @@ def require_count(name: str, value: object, most: int, least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
+class NoRows(InputError):
+    """A table has a header, and nothing below it."""
+
+
 def require_choice(name: str, choice: object, choices: Collection[str]) -> None:
     if choice not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {choice!r}.")

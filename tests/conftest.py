@@ -9,7 +9,7 @@ from jts.kernels import compiling, programs
 
 # Most of the tests' time is compilation. The commands that they run keep the usual level.
 compiling.OPTIONS["xla_backend_optimization_level"] = compiling.HASTY
-jax.config.update("jax_numpy_rank_promotion", os.environ.get("RANKS", "raise"))
+jax.config.update("jax_numpy_rank_promotion", "raise")
 # Each command would otherwise compile all the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

@@ -3,7 +3,7 @@
 Base paths come a few series at a time, and reconciling needs all series at once. In between they
 wait in a temporary file, which stays in memory unless it is large.
 
-Regressors that have keys are held at their recent means for this. Each leaf then gains what its own
+Regressors that have keys repeat their latest values for this. Each leaf then gains what its own
 future values change in its paths, so that they reach its parents, and none of its siblings.
 """
 
@@ -77,10 +77,10 @@ def _leaves(
     method, whole = fit.reconcile, fit.whole.all()
     rng = np.random.default_rng([*request.seed, 1])
     at_once = min(max(CALL_SIZE // len(nodes), 1), count)
-    converged = True
-    neutral = fit.reconcile != "bottom_up" and request.lookup.neutral(fit.series.rows.lasts.max())
-    planned = _base(fit, request, nodes[-width:]) if neutral else itertools.repeat(None)
-    base = _base(fit, request._replace(lookup=neutral or request.lookup), hierarchy.twins[nodes])
+    converged, last = True, fit.series.rows.lasts.max()
+    replayed = fit.reconcile != "bottom_up" and request.lookup.replayed(last, horizon)
+    planned = _base(fit, request, nodes[-width:]) if replayed else itertools.repeat(None)
+    base = _base(fit, request._replace(lookup=replayed or request.lookup), hierarchy.twins[nodes])
     for (means, scales, noise), own in zip(base, planned, strict=False):
         prepared = None if method == "top_down" else _prepare(rules, scales, method)
         leaves, offsets = np.empty((width, count)), rng.random(count)
@@ -98,11 +98,11 @@ def _leaves(
         log.warning(methods.UNCONVERGED)
 
 
-def _with_effects(reconciled: np.ndarray, neutral: tuple, planned: tuple) -> np.ndarray:
-    """The planned paths, moved as reconciling moved the neutral ones; by more if they are wider."""
-    before, after = (mean[:, None] + sd[:, None] * noise for mean, sd, noise in (neutral, planned))
-    ratios = np.divide(planned[1], neutral[1], out=np.ones(len(before)), where=neutral[1] > 0)
-    return after + (reconciled - before) * np.sqrt(ratios.clip(max=4))[:, None]
+def _with_effects(reconciled: np.ndarray, replayed: tuple, planned: tuple) -> np.ndarray:
+    """The planned paths, moved as reconciling moved the replayed ones; by less if narrower."""
+    before, after = (mean[:, None] + sd[:, None] * noise for mean, sd, noise in (replayed, planned))
+    ratios = np.divide(planned[1], replayed[1], out=np.ones(len(before)), where=replayed[1] > 0)
+    return after + (reconciled - before) * ratios.clip(max=1)[:, None]
 
 
 def _rules(fit: Fit, hierarchy: Hierarchy, nodes: np.ndarray) -> _Rules:

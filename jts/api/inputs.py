@@ -26,8 +26,6 @@ MOST_REGRESSORS, COLLINEAR = 50, 0.999
 MOST_LEFT_OUT = 0.2
 # So many regressors may bend, if they take more than so many values.
 MOST_SMOOTH, FEW_VALUES = 8, 8
-# A regressor's recent mean is over so many steps.
-RECENT = 13
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -169,20 +167,20 @@ class Lookup:
             name: read(*table) for name, table in zip(self.inputs.names, self.tables, strict=True)
         }
 
-    def neutral(self, last: int) -> "Lookup | None":
-        """With regressors that have keys at their recent means after `last`; None if none has."""
+    def replayed(self, last: int, horizon: int) -> "Lookup | None":
+        """After `last`, regressors that have keys repeat their latest values. None if none has.
 
-        def held(values: np.ndarray, ticks: np.ndarray, sources: np.ndarray) -> tuple:
+        Means would not do: a leaf sells less at its mean price than it does on average.
+        """
+        later = self.calendar.advance(np.array([last]), np.arange(1, horizon + 1))
+
+        def again(values: np.ndarray, ticks: np.ndarray, sources: np.ndarray) -> tuple:
             known = values[:, ticks <= last]
-            means = pd.DataFrame(_held(known)[:, -RECENT:]).mean(axis=1).to_numpy()
-            return (
-                np.column_stack([known, means]),
-                np.append(ticks[ticks <= last], last + 1),
-                sources,
-            )
+            latest = _held(known)[:, np.arange(-horizon, 0) % known.shape[1]]
+            return np.hstack([known, latest]), np.append(ticks[ticks <= last], later), sources
 
         keyed = [bool(each.labels.columns) for each in self.inputs.regressors]
-        tables = (held(*t) if own else t for t, own in zip(self.tables, keyed, strict=True))
+        tables = (again(*t) if own else t for t, own in zip(self.tables, keyed, strict=True))
         return dataclasses.replace(self, tables=tuple(tables)) if any(keyed) else None
 
     def missing(self, rows: np.ndarray, ticks: Int[np.ndarray, "n steps"]) -> np.ndarray:

@@ -32,9 +32,9 @@ from jts.kernels.precision import is_traced
 from jts.kernels.resampling import resampled
 
 # A pilot sample breeds the candidates: up to this many series, or as many as have this many steps.
-PILOT, PILOT_STEPS = 128, 2**15
-# So few series are worth twice those steps.
-SMALL_PILOT = 16
+PILOT, PILOT_STEPS = 128, 2**16
+# Where this share of a series' score is the table's, half of those steps do as well.
+AGREEING = 0.5
 # It is filtered over this many times the bank's memory, and at least this many steps.
 MEMORIES, SHORTEST_TAIL = 4, 1024
 # This many series learn the pooled prior, and the rest take it from them.
@@ -139,8 +139,8 @@ def _searched(
     """With the pilot's children. A table larger than its pilot gets only a sample of them."""
     bank, scores = problem.bank, population.scores
     tail = int(min(max(MEMORIES * bank.memory, SHORTEST_TAIL), ALL_STEPS))
-    room = PILOT_STEPS / min(table.steps, tail)
-    rows = np.arange(int(min(len(table), PILOT, max(room, min(2 * room, SMALL_PILOT), 4))))
+    room = PILOT_STEPS // (1 + (bank.agreement >= AGREEING)) // min(table.steps, tail)
+    rows = np.arange(min(len(table), PILOT, max(room, 4)))
     whole = len(rows) == len(table) and table.steps <= tail
     if (whole and not bank.generations) or len(scores) < problem.kept:
         return population, None

@@ -17,7 +17,7 @@ from jts.data import layout, native
 from jts.data.parsing.numbers import is_number
 from jts.data.parsing.table import Table
 from jts.data.text import TEXT
-from jts.errors import InputError
+from jts.errors import InputError, NoRows
 from jts.io.escaping import unescaped
 from jts.io.headers import HEAD_ROWS, find_header
 from jts.reporting import log
@@ -52,7 +52,7 @@ def read(path: Path, known: Collection[str]) -> Table:
         starts = [0, *ends]
         names, start = find_header(rows, [line + 1 for line in starts], "line", known)
         if start == len(rows) < HEAD_ROWS:
-            raise InputError("The table has no rows.")
+            raise NoRows("The table has no rows.")
         layout.require_rows(content.count(b"\n"), len(names), len(content) / 2)
         frame = _body(data, encoding, separator, starts[start], len(names))
     except (UnicodeDecodeError, csv.Error, pyarrow.ArrowInvalid, OSError) as error:

@@ -23,6 +23,10 @@ def find_header(
     live = [i for i in full if not rows[i][0].startswith("#")]
     live = live if len(live) > 1 else full  # keys may begin with that sign too
     if not live:
+        # A list of times is a table too, where it is expected.
+        first = sizes.index(max(sizes))
+        if sizes[first] and rows[first][0].casefold() in map(str.casefold, known):
+            return rows[first], first + 1
         raise InputError("It holds no table with a time column and a value column.")
     widest = max(sizes[i] for i in live)
     wide = next(i for i in live if sizes[i] * 2 > widest)

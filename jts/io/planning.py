@@ -34,7 +34,7 @@ def planned(
             result = jts.combine(result, reading.table(plan.combine), weight)
     if plan.given:
         with reading.naming(plan.given):
-            result = result.given(reading.table(plan.given))
+            result = result.given(reading.table(plan.given, known=["value"]))
         assert result.targets is not None
         shares = ", ".join(f"{share:.0%}" for share in result.targets["quantile"][:8])
         log.info("The share of the paths that lay below each target: %s.", shares)

@@ -1,5 +1,6 @@
 """The files that a command or a config names, as the arguments of the verbs."""
 
+import contextlib
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ from jts.data import arguments, merging
 from jts.data.holidays import Holidays
 from jts.data.parsing.table import Options, Table
 from jts.data.timeseries import TimeSeries
-from jts.errors import InputError
+from jts.errors import InputError, NoRows
 from jts.hierarchy import formula
 from jts.io import reading
 from jts.io.options import is_file_name
@@ -45,8 +46,10 @@ def with_spans(series: TimeSeries, options: dict[str, Any]) -> dict[str, Any]:
     """With the excluded and censored values in the place of their files' paths."""
     options = dict(options)
     for name in filter(options.get, ("exclude", "censored")):
-        with reading.naming(path := options[name]):
-            options[name] = spans_of(series, name, reading.table(path))
+        path, options[name] = options[name], None
+        # In a week with no stock-outs, their table is empty.
+        with reading.naming(path), contextlib.suppress(NoRows):
+            options[name] = spans_of(series, name, reading.table(path, known=[series.labels.time]))
     return options
 
 

@@ -39,7 +39,10 @@ def test_a_plan_is_the_same_as_a_command_after_an_update_and_as_a_config(folder,
     plan = "--horizon 7 --given budget.csv --by shop --per year --actuals"
     fitting = f"--model '{MODEL}' --exclude broken.csv --bounds -5,"
     run(f"forecast past.csv {fitting} {plan} --out a.csv --save a.jts")
-    run(f"update a.jts june.csv {plan} --changes changes.csv --out b.csv")
+    (tmp_path / "none.csv").write_text("shop,month\n")
+    (tmp_path / "one.csv").write_text("Month\n2022-01\n")
+    run(f"update a.jts june.csv --exclude one.csv {plan} --out c.csv")
+    run(f"update a.jts june.csv --exclude none.csv {plan} --changes changes.csv --out b.csv")
     (tmp_path / "plan.toml").write_text(
         f'job = "forecast"\ndata = "past.csv"\nmodel = "{MODEL}"\nhorizon = 7\n'
         'exclude = "broken.csv"\n'
