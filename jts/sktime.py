@@ -20,6 +20,8 @@ class JTSForecaster(BaseForecaster):
         allow_negative: Likewise.
         random_state: The seed.
 
+    >>> import pandas as pd
+    >>> from jts.sktime import JTSForecaster
     >>> y = pd.Series([3.0, 4, 4, 6, 5, 7, 8, 7])
     >>> JTSForecaster("RandomWalk()").fit(y).predict(fh=[1, 2]).index.tolist()
     [8, 9]
