@@ -171,7 +171,7 @@ class NegativeBinomial(Family):
         logs = _log_rising(size, y) - _log_rising(jnp.ones_like(y), y)
         logs += y * jnp.log(excess + 1e-6) - (size + y) * jnp.log1p(excess + 1e-6)
         # From the units of the logarithm below, in which surprises are judged.
-        log_slope, share = jnp.broadcast_to(-jnp.log(y + 0.5), mean.shape), 1.0
+        log_slope, share = jnp.broadcast_to(-jnp.log(y + 0.5), mean.shape), jnp.ones_like(y)
         if value.above:
             plain: tuple = logs, log_slope, y, share
             chance, expected, told = _at_least(y, jnp.exp(logs), mean, excess + 1e-6)
