@@ -35,3 +35,14 @@ def half_hourly(steps: int, seed: int = 0) -> pd.DataFrame:
 
 
 SEASONS = [(0.2, 48), (0.05, 24), (0.08, 336), (0.1, 17_532)]
+
+
+def daily(count: int, steps: int = 730, seed: int = 0) -> pd.DataFrame:
+    """Sales in units, from slow to fast, with a week and a column of each series' promotions."""
+    rng, days = np.random.default_rng(seed), pd.date_range(end="2024-12-31", periods=steps)
+    promoted = rng.random((count, steps // 7 + 1)).repeat(7, axis=1)[:, :steps] < 0.1
+    logs = rng.uniform(-1, 5, (count, 1)) + 0.01 * rng.normal(size=(count, steps)).cumsum(axis=1)
+    logs += rng.normal(0, 0.2, (count, 7))[:, days.day_of_week] + 0.4 * promoted
+    y = rng.poisson(np.exp(logs) * rng.gamma(20, 1 / 20, logs.shape))
+    index = pd.MultiIndex.from_product([range(count), days], names=["series", "time"])
+    return pd.DataFrame({"y": y.ravel(), "promoted": 1 * promoted.ravel()}, index).reset_index()
