@@ -16,9 +16,9 @@ class Run(NamedTuple):
 
 def timed(command: list[Any], cache: Path) -> Run:
     """A whole process, from start to exit."""
-    # `jts run` sets these for itself, and a user's own process would not have them.
-    own = "JAX_NUM_CPU_DEVICES", "XLA_FLAGS"
-    environment = {name: value for name, value in os.environ.items() if name not in own}
+    # `jts run` sets this for itself, and a user's own process would not have it.
+    environment = dict(os.environ)
+    environment.pop("JAX_NUM_CPU_DEVICES", None)
     environment["JAX_COMPILATION_CACHE_DIR"] = str(cache)
     start = time.perf_counter()
     with subprocess.Popen(

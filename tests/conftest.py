@@ -5,10 +5,8 @@ import jax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
-from jts.kernels import compiling, programs
+from jts.kernels import programs
 
-# Most of the tests' time is compilation. The commands that they run keep the usual level.
-compiling.OPTIONS["xla_backend_optimization_level"] = compiling.HASTY
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Each command would otherwise compile all the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -196,7 +196,7 @@ def _plain(space: Space, measures: Measures) -> tuple[Measures, Transform]:
     return measures._replace(**sizes), transform
 
 
-@functools.partial(compiling.jit, effort=compiling.HASTY, static_argnames="space")
+@functools.partial(compiling.jit, static_argnames="space")
 def _data(row: Any, measured: tuple, space: Space) -> Data:
     return Data.of(space, row, measured)
 

@@ -152,7 +152,7 @@ def _searched(
         lanes = worth.by_lane(functools.partial(_padded, more=more, axis=-1, value=-np.inf))
         inputs = _padded(scores, more, 0), len(scores), _series(lanes, pools)
         children, population, part = devices.run(
-            populations.advanced, key, *inputs, hasty=False, problem=problem, pools=_count(pools)
+            populations.advanced, key, *inputs, problem=problem, pools=_count(pools)
         )
         if generation < bank.generations:
             later = _weighed(problem, table, measured, children.values, rows, tail)

@@ -158,7 +158,7 @@ class Density:
 
         with eagerly():
             clock, steady = jnp.asarray(np.arange(3.0)), self.space.survey.steady
-            dry = compiling.jit(lambda: run(Unrolling(clock)), compiling.HASTY)
+            dry = compiling.jit(lambda: run(Unrolling(clock)))
             demands = () if steady or not jax.eval_shape(dry) else tuple(jax.device_get(dry()))
             starts = np.zeros(sum(int(demand.starts.sum()) for demand in demands))
             used = Unrolling(clock, jnp.asarray(starts), clock[None], demands)

@@ -17,9 +17,6 @@ def to_arviz(draws: Any, groups: dict[str, Any], attributes: dict[str, Any], **a
         jax.tree_util.keystr(path, simple=True, separator="_") or "theta": np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(draws)
     }
-    groups = {"posterior": posterior, **groups}
-    # ArviZ 1.0, which needs Python 3.12, takes the groups as one argument.
-    old = arviz.__version__ < "1"
-    result = arviz.from_dict(**groups, **axes) if old else arviz.from_dict(groups, **axes)
+    result = arviz.from_dict({"posterior": posterior, **groups}, **axes)
     result["posterior"].attrs.update(attributes)
     return result

@@ -142,10 +142,10 @@ def adapted(
     return _weighted(carry[0])
 
 
-_weighted = compiling.jit(_Progress.weighted, compiling.HASTY)
+_weighted = compiling.jit(_Progress.weighted)
 
 
-@functools.partial(compiling.jit, effort=compiling.HASTY, static_argnums=(1, 2, 3, 4, 5))
+@functools.partial(compiling.jit, static_argnums=(1, 2, 3, 4, 5))
 def _begun(
     key: PRNGKeyArray, dimensions: int, width: int, first: int, most: int, size: int
 ) -> tuple:

@@ -138,7 +138,6 @@ def sample(
         noise = devices.run(
             paths.Noise.of,
             key,
-            hasty=False,
             horizon=shape[0],
             paths=count,
             window=WINDOW * (loadings is not None),

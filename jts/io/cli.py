@@ -32,8 +32,7 @@ from jts.io.options import (
 from jts.reporting import log, printable
 
 MOST_CPU_DEVICES = 4
-# Compile a small loop whole, as JAX does from 0.12 on. NUTS is then two or three times as fast.
-WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+
 
 app = App(
     name="jts",
@@ -300,12 +299,11 @@ def main() -> None:
     handler.addFilter(_Once())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    # jaxlib 0.10.1 prints a false alarm for each kernel that it loads from the cache.
+    # XLA prints a false alarm for each kernel that it loads from the cache.
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     # XLA spreads small matrices badly over cores, unless each is a device.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, MOST_CPU_DEVICES)))
-    os.environ.setdefault("XLA_FLAGS", WHOLE_LOOPS)
     # Importing JAX and pandas makes a million objects, none of them garbage.
     gc.set_threshold(200_000)
     # Ending by an exception removes the drafts of the outputs.

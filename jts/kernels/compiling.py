@@ -14,15 +14,10 @@ from jax.extend.core import get_opaque_trace_state
 
 R = TypeVar("R")
 
-# LLVM's levels. The first compiles in half the time, and its loops take about twice as long. Those
-# above the second take longer to compile, and gain nothing here.
-HASTY, USUAL = 0, 1
+# LLVM's higher levels gain nothing here, and at 0 loops take ten times as long.
+OPTIONS = {"xla_backend_optimization_level": 1}
 # LLVM unrolls a sum of up to this many terms, and only then vectorises what is around it.
 UNROLLED = 12
-# XLA's older code generator takes half the time of its newer one. Later versions have only that.
-OPTIONS: dict[str, Any] = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-)
 _OURS = contextvars.ContextVar("compiling our own program for a CPU", default=False)
 
 
@@ -97,25 +92,22 @@ def whole(loop: Callable[[], R]) -> R:
     return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
 
-def jit(function: Callable[..., R], effort: int | None = USUAL, **options: Any) -> Callable[..., R]:
-    """`jax.jit`. With no `effort`, XLA's defaults apply."""
-    return _outermost(functools.partial(jax.jit, **options), function, effort)
+def jit(function: Callable[..., R], **options: Any) -> Callable[..., R]:
+    return _outermost(functools.partial(jax.jit, **options), function)
 
 
 def filter_jit(function: Callable[..., R]) -> Callable[..., R]:
     """`jit` of the arguments that are arrays, with all else static."""
-    return _outermost(eqx.filter_jit, function, USUAL)
+    return _outermost(eqx.filter_jit, function)
 
 
-def _outermost(compiler: Callable, function: Callable, effort: int | None) -> Callable:
+def _outermost(compiler: Callable, function: Callable) -> Callable:
     """Only the outermost `jit` may have options."""
-    options = {"xla_backend_optimization_level": effort, **OPTIONS}
-    plain, quick = compiler(function), compiler(function, compiler_options=options)
+    plain, quick = compiler(function), compiler(function, compiler_options=OPTIONS)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        applies = effort is not None and on_cpu() and not is_tracing()
-        if not applies:
+        if not on_cpu() or is_tracing():
             return plain(*args, **kwargs)
         with ours():
             return quick(*args, **kwargs)

@@ -59,7 +59,7 @@ def using(device: Device | None = None, precision: Precision | None = None) -> I
 
 @contextlib.contextmanager
 def briefly(brief: bool) -> Iterator[None]:
-    """For a small job that will not come again: `spread` uses one device, and compiles in haste."""
+    """For a small job: `spread` uses one device, which compiles sooner."""
     token = _BRIEF.set(brief)
     try:
         yield
@@ -93,13 +93,12 @@ def is_cpu() -> bool:
     return local()[0].platform == "cpu"
 
 
-def run(function: Callable, *args: Any, hasty: bool = True, **static: Any) -> Any:
+def run(function: Callable, *args: Any, **static: Any) -> Any:
     """A small job, with its results on the host. Under a trace, a plain call."""
     if compiling.is_tracing():
         return function(*args, **static)
     args = jax.device_put(args)
-    effort = compiling.HASTY if hasty or _BRIEF.get() else compiling.USUAL
-    program = _program(function, (), effort, None, tuple(static.items()))
+    program = _program(function, (), None, tuple(static.items()))
     return jax.device_get(program(*args))
 
 
@@ -122,7 +121,7 @@ def placed(tree: Any, whole: bool = False) -> Any:
     return jax.device_put(tree, NamedSharding(_mesh(devices), WHOLE if whole else SPLIT))
 
 
-def spread(*whole: int, effort: int | None = compiling.USUAL) -> Callable[[Callable], Callable]:
+def spread(*whole: int) -> Callable[[Callable], Callable]:
     """Compile a function so that each device takes a part of its arguments' leading axis.
 
     Those at the positions `whole` go to all devices. Keyword arguments are static.
@@ -130,9 +129,8 @@ def spread(*whole: int, effort: int | None = compiling.USUAL) -> Callable[[Calla
 
     def decorate(function: Callable) -> Callable:
         def call(*args: Any, **static: Any) -> Any:
-            level, devices = compiling.HASTY if _BRIEF.get() else effort, local()
             parts = tuple(WHOLE if place in whole else SPLIT for place in range(len(args)))
-            return _program(function, devices, level, parts, tuple(static.items()))(*args)
+            return _program(function, local(), parts, tuple(static.items()))(*args)
 
         return call
 
@@ -141,13 +139,13 @@ def spread(*whole: int, effort: int | None = compiling.USUAL) -> Callable[[Calla
 
 @functools.cache
 def _program(
-    function: Callable, devices: tuple, level: int | None, parts: Any, static: tuple
+    function: Callable, devices: tuple, parts: Any, static: tuple
 ) -> Callable:
     bound: Callable = functools.wraps(function)(functools.partial(function, **dict(static)))
     if len(devices) > 1:
         mesh = _mesh(devices)
         bound = jax.shard_map(bound, mesh=mesh, in_specs=parts, out_specs=SPLIT, check_vma=False)
-    return programs.kept(bound, level, (function, parts, static))
+    return programs.kept(bound, (function, parts, static))
 
 
 def _mesh(devices: tuple) -> Mesh:

@@ -24,9 +24,9 @@ def keep_in(folder: Path | None) -> None:
     _folder = folder
 
 
-def kept(function: Callable, effort: int | None, identity: tuple) -> Callable:
+def kept(function: Callable, identity: tuple) -> Callable:
     """`compiling.jit` of a function that `identity` and the source of jts determine."""
-    plain, loaded = compiling.jit(function, effort), {}
+    plain, loaded = compiling.jit(function), {}
 
     def call(*args: Any) -> Any:
         if _folder is None or not compiling.on_cpu() or (name := _name(identity)) is None:
@@ -40,7 +40,7 @@ def kept(function: Callable, effort: int | None, identity: tuple) -> Callable:
         if shapes not in loaded:
             digest = hashlib.sha256(repr((name, shapes, _source())).encode()).hexdigest()
             exported = _exported(_folder / f"{digest}{SUFFIX}", function, structure, leaves)
-            loaded[shapes] = compiling.jit(exported.call, effort)
+            loaded[shapes] = compiling.jit(exported.call)
         return loaded[shapes](*leaves)
 
     return call
