@@ -1,101 +1,45 @@
 """Bayesian forecasting of many related time series, on JAX."""
 
-import pkgutil
-from typing import TYPE_CHECKING, Any
-
 from jts.errors import InputError
 
-if TYPE_CHECKING:
-    from jts import (
-        blocks,
-        conjugate,
-        core,
-        kalman,
-        likelihoods,
-        nested,
-        running,
-        sequential,
-        synthetic,
-    )
-    from jts.api.backtest import Backtest, backtest
-    from jts.api.changes import changes
-    from jts.api.combine import combine
-    from jts.api.compare import Comparison, compare
-    from jts.api.decompose import Decomposition, changepoints, decompose
-    from jts.api.drawing import forecast
-    from jts.api.fit import fit
-    from jts.api.forecast import Forecast
-    from jts.api.reconcile import Reconciled, reconcile
-    from jts.api.results import Fit
-    from jts.api.search import search
-    from jts.api.simulate import Simulation, numpyro_model, simulate
-    from jts.api.update import update
-    from jts.blocks.regression import Effect
-    from jts.data.calendar import Step
-    from jts.data.holidays import Holidays
-    from jts.data.timeseries import TimeSeries
-    from jts.hierarchy.nodes import Hierarchy
-    from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
-    from jts.io.plots import plot
-    from jts.io.reading import read
-    from jts.io.reports import report
-    from jts.io.saving import load, save
-    from jts.io.writing import write
-    from jts.kernels.devices import using
-    from jts.kernels.scores import crps
+# Lazy, so that `jts --help` waits for neither JAX nor pandas.
+lazy import jts.blocks as blocks
+lazy import jts.conjugate as conjugate
+lazy import jts.core as core
+lazy import jts.kalman as kalman
+lazy import jts.likelihoods as likelihoods
+lazy import jts.nested as nested
+lazy import jts.running as running
+lazy import jts.sequential as sequential
+lazy import jts.synthetic as synthetic
+lazy from jts.api.backtest import Backtest, backtest
+lazy from jts.api.changes import changes
+lazy from jts.api.combine import combine
+lazy from jts.api.compare import Comparison, compare
+lazy from jts.api.decompose import Decomposition, changepoints, decompose
+lazy from jts.api.drawing import forecast
+lazy from jts.api.fit import fit
+lazy from jts.api.forecast import Forecast
+lazy from jts.api.reconcile import Reconciled, reconcile
+lazy from jts.api.results import Fit
+lazy from jts.api.search import search
+lazy from jts.api.simulate import Simulation, numpyro_model, simulate
+lazy from jts.api.update import update
+lazy from jts.blocks.regression import Effect
+lazy from jts.data.calendar import Step
+lazy from jts.data.holidays import Holidays
+lazy from jts.data.timeseries import TimeSeries
+lazy from jts.hierarchy.nodes import Hierarchy
+lazy from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
+lazy from jts.io.plots import plot
+lazy from jts.io.reading import read
+lazy from jts.io.reports import report
+lazy from jts.io.saving import load, save
+lazy from jts.io.writing import write
+lazy from jts.kernels.devices import using
+lazy from jts.kernels.scores import crps
 
 __version__ = "0.1.0"
-
-# Names are imported on first use, so that `jts --help` waits for neither JAX nor pandas.
-_HOMES = {
-    "Backtest": "jts.api.backtest:Backtest",
-    "Bank": "jts.inference.settings:Bank",
-    "Comparison": "jts.api.compare:Comparison",
-    "Conjugate": "jts.inference.settings:Conjugate",
-    "Decomposition": "jts.api.decompose:Decomposition",
-    "Effect": "jts.blocks.regression:Effect",
-    "Fit": "jts.api.results:Fit",
-    "Forecast": "jts.api.forecast:Forecast",
-    "Hierarchy": "jts.hierarchy.nodes:Hierarchy",
-    "Holidays": "jts.data.holidays:Holidays",
-    "Metropolis": "jts.inference.settings:Metropolis",
-    "NUTS": "jts.inference.settings:NUTS",
-    "Reconciled": "jts.api.reconcile:Reconciled",
-    "Simulation": "jts.api.simulate:Simulation",
-    "Step": "jts.data.calendar:Step",
-    "TimeSeries": "jts.data.timeseries:TimeSeries",
-    "Variational": "jts.inference.settings:Variational",
-    "backtest": "jts.api.backtest:backtest",
-    "blocks": "jts.blocks",
-    "changepoints": "jts.api.decompose:changepoints",
-    "changes": "jts.api.changes:changes",
-    "combine": "jts.api.combine:combine",
-    "compare": "jts.api.compare:compare",
-    "conjugate": "jts.conjugate",
-    "core": "jts.core",
-    "crps": "jts.kernels.scores:crps",
-    "decompose": "jts.api.decompose:decompose",
-    "fit": "jts.api.fit:fit",
-    "forecast": "jts.api.drawing:forecast",
-    "kalman": "jts.kalman",
-    "likelihoods": "jts.likelihoods",
-    "load": "jts.io.saving:load",
-    "nested": "jts.nested",
-    "numpyro_model": "jts.api.simulate:numpyro_model",
-    "plot": "jts.io.plots:plot",
-    "read": "jts.io.reading:read",
-    "reconcile": "jts.api.reconcile:reconcile",
-    "report": "jts.io.reports:report",
-    "running": "jts.running",
-    "save": "jts.io.saving:save",
-    "search": "jts.api.search:search",
-    "sequential": "jts.sequential",
-    "simulate": "jts.api.simulate:simulate",
-    "synthetic": "jts.synthetic",
-    "update": "jts.api.update:update",
-    "using": "jts.kernels.devices:using",
-    "write": "jts.io.writing:write",
-}
 
 __all__ = [
     "NUTS",
@@ -147,13 +91,3 @@ __all__ = [
     "using",
     "write",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'jts' has no attribute {name!r}")
-    return pkgutil.resolve_name(_HOMES[name])
-
-
-def __dir__() -> list[str]:
-    return __all__

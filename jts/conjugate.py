@@ -13,12 +13,13 @@ the n times, which a `TimeSeries` brings with it.
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+lazy import numpyro.distributions as dist
 
 from jts.data import conjugate_data, stamps
 from jts.data.calendar import Calendar, Step
@@ -56,7 +57,6 @@ __all__ = [
     "update",
 ]
 
-F = TypeVar("F", bound=Family)
 FAMILIES = (BetaBernoulli, GammaPoisson, NormalInverseGamma, NormalInverseWishart, Regression)
 FORMAT = 1
 
@@ -97,7 +97,7 @@ def on_time(
     return dataclasses.replace(prior, origin=first, unit=float(step.ticks), calendar=calendar)
 
 
-def update(prior: F, x: Any, at: Any = None) -> F:
+def update[F: Family](prior: F, x: Any, at: Any = None) -> F:
     """The posterior after `x`. One batch gives the same as any split of it."""
     posterior = _over(_absorb, prior, x, at)[0]
     conjugate_data.require_conditioned(posterior)
@@ -154,8 +154,6 @@ def forecast(belief: Family, at: Any = None) -> Moments:
 
 def predictive(belief: Family, at: Any = None) -> Any:
     """The NumPyro distribution of the next observation, or of one at each of `at`."""
-    import numpyro.distributions as dist
-
     shape, design = conjugate_data.shape_of(belief), conjugate_data.future(belief, at)
     if not isinstance(belief, Gaussian):
         steps = np.ones(() if at is None else len(design))
@@ -179,8 +177,6 @@ def parameters(belief: Family) -> dict[str, Any]:
 
     A regression's `weights` with many outputs are a batch: one distribution for each output.
     """
-    import numpyro.distributions as dist
-
     if isinstance(belief, BetaBernoulli):
         return {"probability": dist.Beta(belief.alpha, belief.beta)}
     if isinstance(belief, GammaPoisson):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
+lazy from rich.console import Console
 
 from jts.errors import InputError
 from jts.inference.nested import evidence, problems
@@ -91,8 +92,6 @@ def _watched(
     state: State, problem: problems.Problem, last: int, settings: Settings, progress: Any
 ) -> State:
     """The same compiled loop, entered for a few passes at a time."""
-    from rich.console import Console
-
     console = Console(stderr=True, quiet=callable(progress))
     with console.status("Compiling") as line:
         while state.passes < last and not compression.is_done(state, settings.remaining):

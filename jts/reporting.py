@@ -6,9 +6,10 @@ import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Sized
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 log = logging.getLogger("jts")
 
@@ -16,7 +17,7 @@ SECONDS_BEFORE_BAR = 1.5
 SECONDS_BETWEEN_LINES = 10.0
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yield `items`. Long work gets a bar on a terminal or in a notebook, and notes elsewhere.
 
     `total` says how many there are, or may be, if they have no length.
@@ -28,9 +29,6 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
         for done, item in enumerate(items):
             now = time.monotonic()
             if bar is None and now - started > SECONDS_BEFORE_BAR:
-                from rich.console import Console
-                from rich.progress import Progress
-
                 console = Console(stderr=True)
                 hidden = not (console.is_terminal or console.is_jupyter)
                 bar = Progress(console=console, transient=True, disable=hidden)

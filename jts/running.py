@@ -8,7 +8,7 @@ NaN is skipped.
 (7.0, 0.5)
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,16 +21,14 @@ from jts.kernels.running import ExponentialMean, Mean, RecencyVariance, Variance
 
 __all__ = ["ExponentialMean", "Mean", "RecencyVariance", "Variance", "add", "drop", "merge"]
 
-S = TypeVar("S", Mean, Variance, ExponentialMean, RecencyVariance)
 
-
-def add(stat: S, x: Any) -> S:
+def add[S: (Mean, Variance, ExponentialMean, RecencyVariance)](stat: S, x: Any) -> S:
     """`stat` with one more value, or a batch of them."""
     stat, x = _prepared(stat, x)
     return stat.then(stat.of(x))
 
 
-def drop(stat: S, x: Any) -> S:
+def drop[S: (Mean, Variance, ExponentialMean, RecencyVariance)](stat: S, x: Any) -> S:
     """`stat` without values that were added to it. Exponential statistics cannot drop any."""
     stat, x = _prepared(stat, x)
     if not isinstance(stat, Mean | Variance):
@@ -41,7 +39,7 @@ def drop(stat: S, x: Any) -> S:
     return rest
 
 
-def merge(earlier: S, later: S) -> S:
+def merge[S: (Mean, Variance, ExponentialMean, RecencyVariance)](earlier: S, later: S) -> S:
     """The statistic of both samples, as if `later`'s values had been added to `earlier`."""
     weights = [getattr(stat, "weight", None) for stat in (earlier, later)]
     if type(earlier) is not type(later) or (
@@ -51,7 +49,9 @@ def merge(earlier: S, later: S) -> S:
     return _prepared(earlier, 0.0)[0].then(_prepared(later, 0.0)[0])
 
 
-def _prepared(stat: S, x: Any) -> tuple[S, Any]:
+def _prepared[S: (Mean, Variance, ExponentialMean, RecencyVariance)](
+    stat: S, x: Any
+) -> tuple[S, Any]:
     """Both as NumPy values, so in float64, unless either is traced."""
     if isinstance(x, TimeSeries):
         x = x.values[0] if x.values.shape[:-1] == (1,) else x.values

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
+lazy import numpyro
 
 from jts.errors import InputError, require_count
 from jts.inference.nested import problems
@@ -167,8 +168,6 @@ def _scan(
 
 
 def _sample_all(priors: dict[str, Any]) -> None:
-    import numpyro
-
     for name, prior in priors.items():
         numpyro.sample(name, prior)
 

@@ -29,6 +29,7 @@ from jts.inference.settings import Bank
 from jts.inference.space import Space
 from jts.kernels import devices
 from jts.kernels.precision import is_traced, key_or_default
+lazy from jts.api import hosts as cluster
 
 
 def fit(
@@ -120,8 +121,6 @@ def fit(
         key_or_default(key), model, checked_season(season), settings, allow_negative, inputs
     )
     if hosts:
-        from jts.api import hosts as cluster
-
         hierarchy = getattr(hierarchy, "nesting", None) or hierarchy
         options = cluster.agreed(series, options, hierarchy)
         series = cluster.everything(series) if hierarchy else series
@@ -156,8 +155,6 @@ def fit_with(
     if hierarchy:
         series, outcome = nodes.fitted(setup._replace(hosts=hosts), options, data, part)
     elif hosts:
-        from jts.api import hosts as cluster
-
         setup, outcome = cluster.fitted(data, options)
     else:
         series = nodes.on_one_grid(data) if setup.space.shared else data

@@ -32,6 +32,7 @@ from jts.kernels import compiling
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, is_traced, key_or_default
 from jts.kernels.transforms import Transform
+lazy from jts.inference import sites
 
 MOST_STEPS, MOST_DRAWS, MOST_VALUES = 10**6, 10**6, 2**26
 
@@ -106,8 +107,6 @@ def numpyro_model(
     It takes an `offset` to add to the signal, and a `horizon`, with which it has the site
     `forecast`. The series' values may be traced. `future` is as in `jts.forecast`.
     """
-    from jts.inference import sites
-
     traced = series if is_traced(series) else None
     with eagerly():
         known = series if traced is None else _stand_in(traced, (regressors, holidays))

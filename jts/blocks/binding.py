@@ -217,7 +217,7 @@ class _Binder:
             return found
         self.centred &= not units.of_data
         shares = (self.number(LOT, f"{path}.quantile") for path in paths)
-        means = map(functools.partial(_signed, block.sign, found.loc), scales, shares)
+        means = map(functools.partial(_signed, block.sign, found.loc), scales, shares, strict=True)
         return Normal(tuple(means), _array(0.0))
 
     def open_level(self, units: Units) -> OpenLevel:

@@ -3,7 +3,9 @@
 import ast
 import difflib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
+
+lazy from numpyro import distributions
 
 from jts.blocks import keyed, linear, nonlinear, observations, priors, regression, robust, sharing
 from jts.blocks.automatic import automatic
@@ -11,8 +13,6 @@ from jts.blocks.base import Block
 from jts.blocks.transformed import Censored, Either, Transformed
 from jts.errors import InputError
 from jts.reporting import listing
-
-T = TypeVar("T", bound=Callable)
 
 MAX_CHARACTERS, MAX_CALLS, MAX_DEPTH = 40_000, 800, 16
 
@@ -71,7 +71,7 @@ _NAMES: dict[str, Callable] = {
 _BUILT_IN = frozenset(_NAMES)
 
 
-def register(maker: T) -> T:
+def register[T: Callable](maker: T) -> T:
     """Let text name a block of your own, a function that makes one, or one that a block takes."""
     if maker.__name__ in _BUILT_IN:
         raise InputError(f"jts has a {maker.__name__} of its own. Choose another name.")
@@ -161,8 +161,6 @@ def _maker(name: str) -> Callable:
 
 
 def _numpyro_prior(name: str) -> Callable:
-    from numpyro import distributions
-
     if name not in priors.NUMPYRO_ARGUMENTS:
         raise InputError(f"In text, NumPyro's priors are {listing(priors.NUMPYRO_ARGUMENTS, 30)}.")
     return getattr(distributions, name)

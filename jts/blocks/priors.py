@@ -13,6 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Array
+lazy from numpyro import distributions
+lazy from numpyro.distributions import constraints
+lazy from numpyro.distributions.transforms import biject_to
+lazy from scipy.special import ndtri
 
 from jts.errors import InputError
 from jts.kernels.precision import is_traced
@@ -93,8 +97,6 @@ class Normal(Prior):
     scale: Any
 
     def icdf(self, share: np.ndarray) -> np.ndarray:
-        from scipy.special import ndtri
-
         return self.loc + self.scale * ndtri(share)
 
     __repr__ = Prior.__repr__
@@ -179,9 +181,6 @@ def from_scores(prior: Any) -> Callable[[Array], Array]:
             return lambda score: low * jnp.exp(math.log(high / low) * ndtr(score))
         case Normal(loc=loc, scale=scale):
             return lambda score: loc + scale * score
-    from numpyro.distributions import constraints
-    from numpyro.distributions.transforms import biject_to
-
     # Few of NumPyro's priors have quantiles in JAX, so they are read from a table.
     bijection = biject_to(getattr(prior, "support", constraints.real))
     scores = np.linspace(-TABULATED, TABULATED, 2049)
@@ -191,8 +190,6 @@ def from_scores(prior: Any) -> Callable[[Array], Array]:
 
 
 def to_numpyro(prior: Any) -> Any:
-    from numpyro import distributions
-
     if isinstance(prior, Uniform | LogUniform | Normal):
         return getattr(distributions, type(prior).__name__)(*vars(prior).values())
     return prior
@@ -202,9 +199,8 @@ def quantiles(prior: Any, shares: np.ndarray) -> np.ndarray:
     """The inverse CDF of one of our priors, or of a NumPyro distribution."""
     try:
         return np.asarray(prior.icdf(shares), float)
-    except (ImportError, NotImplementedError):
+    except ImportError, NotImplementedError:
         pass  # NumPyro leaves the gamma and beta families' to TensorFlow Probability
-    from numpyro.distributions.transforms import biject_to
 
     def value(position: np.ndarray) -> np.ndarray:
         return np.asarray(biject_to(prior.support)(np.sinh(position)), float)

@@ -41,7 +41,7 @@ class Calendar:
         try:
             time = time.start_time if isinstance(time, pd.Period) else time
             stamp = pd.NaT if isinstance(time, numbers.Number) else pd.Timestamp(time)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             stamp = pd.NaT
         if stamp is pd.NaT or (stamp.tz is not None and not self.zone):
             raise self._not_a_time(time)

@@ -16,6 +16,7 @@ from jts.data.parsing.table import Table
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
 from jts.reporting import listing, log
+lazy from jts.data import countries
 
 ANY, MOST_DAYS = "any holiday", 30
 NAME_COLUMNS, DATE_COLUMNS = ("holiday", "name"), ("date", "ds", "day", "time")
@@ -61,8 +62,6 @@ class Holidays:
         if isinstance(self.source, pd.DataFrame):
             table, count = self.source, len(self.source)
         else:
-            from jts.data import countries  # its package is slow to import
-
             public = countries.public_holidays(self.source, first, last)
             rows = [*public, *countries.shopping_days(self.source, first, last)]
             table, count = pd.DataFrame(rows, columns=["holiday", "date"]), len(public)
@@ -167,8 +166,6 @@ class Holidays:
     def _years_known(self) -> tuple[float, float]:
         if not isinstance(self.source, str):
             return -np.inf, np.inf
-        from jts.data import countries
-
         return countries.years_known(self.source)
 
     @property

@@ -106,7 +106,7 @@ def _totals(
     if not len(result.ticks) and state is None:
         raise InputError(f"The rows cover no whole period of {step}. Choose a shorter --step.")
     if zeros and len(result.ticks) and result.ticks.max() < last:
-        result = Flat(*map(np.append, result, (result.series[-1], last, 0.0)))
+        result = Flat(*map(np.append, result, (result.series[-1], last, 0.0), strict=True))
     dates, dated = alignment.dated_as(step, bins, edges)
     used, series = np.unique(result.series, return_inverse=True)
     return Flat(series, dates[result.ticks], result.values), labels.take(used), dated.even_step
@@ -186,6 +186,6 @@ def _continued(flat: Flat, labels: Labels, state: State) -> tuple[Flat, Labels]:
         np.full(len(keys), state.last),
         amounts,
     )
-    flat = Flat(*map(np.append, before, flat))
+    flat = Flat(*map(np.append, before, flat, strict=True))
     ordered = flat.where(np.argsort(flat.series, kind="stable"))
     return ordered, dataclasses.replace(labels, keys=tuple(places))

@@ -86,7 +86,7 @@ def type_of(column: pd.Series) -> str | None:
     """Arrow's name for the column's type, if it holds numbers, flags or dates."""
     try:
         kind = pyarrow.array(column.head(1000), from_pandas=True).type
-    except (pyarrow.ArrowException, OverflowError):
+    except pyarrow.ArrowException, OverflowError:
         return None
     kind = kind.value_type if pyarrow.types.is_dictionary(kind) else kind
     if pyarrow.types.is_timestamp(kind):

@@ -163,7 +163,7 @@ def _array(name: str, given: Any, rows: int) -> Any:
         return None
     try:
         array = given * 1.0 if is_traced(given) else np.asarray(given, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} must be an array of numbers, as the forecasts are.") from None
     if array.shape[:1] != (rows,) or not array.size:
         raise InputError(f"{name} must have {rows:,} rows, and not the shape {array.shape}.")

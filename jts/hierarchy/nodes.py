@@ -99,7 +99,7 @@ class Hierarchy:
         try:
             summing = sparse.csr_array(matrix, dtype=float, copy=True)
             count = summing.shape[0] - summing.shape[1]
-        except (TypeError, ValueError, IndexError):
+        except TypeError, ValueError, IndexError:
             raise InputError(
                 "A hierarchy is a jts.Hierarchy, a summing matrix, or a formula of key columns."
             ) from None

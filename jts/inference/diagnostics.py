@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Float
+lazy from numpyro import diagnostics
 
 from jts.inference.density import Density
 from jts.inference.methods import name_of
@@ -79,14 +80,10 @@ def _of_draws(found: Draws, named: int) -> dict[str, Any]:
 
 def r_hats(draws: Float[np.ndarray, "chains draws k"]) -> Float[np.ndarray, " k"]:
     """Split R-hat. It is NaN for chains that never moved."""
-    from numpyro import diagnostics
-
     with np.errstate(invalid="ignore", divide="ignore"):
         return diagnostics.split_gelman_rubin(draws)
 
 
 def effective_sizes(draws: Float[np.ndarray, "chains draws k"]) -> Float[np.ndarray, " k"]:
-    from numpyro import diagnostics
-
     with np.errstate(invalid="ignore", divide="ignore"):
         return diagnostics.effective_sample_size(draws)

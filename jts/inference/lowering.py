@@ -198,7 +198,7 @@ def first_state(problem: Problem, prior: Prior) -> State:
     places = space.places
     return State(
         prior.moments,
-        tuple(map(table, places, prior.slots)),
+        tuple(map(table, places, prior.slots, strict=True)),
         jnp.zeros(len(places), jnp.int32),
         Pending(lane, lane) if space.has_jumps else None,
         Spikes(lane, lane, lane, lane, lane) if space.has_jumps else None,

@@ -23,6 +23,7 @@ from jts.inference.shared import joint
 from jts.inference.space import Space
 from jts.kernels import compiling, linalg
 from jts.kernels.resampling import resampled
+lazy from jts.inference.samplers import annealing, markov, variational
 
 DRAWS, EVIDENCE_RUNS = 1024, 4
 PILOT, BANK = Effort(2, 20, 128, 40), Effort(2, 80, 128, 512)
@@ -173,8 +174,6 @@ def _log_likelihoods(z: Array, data: Data, density: Density) -> Array:
 
 @compiling.filter_jit
 def _anneal(key: PRNGKeyArray, data: Data, density: Density) -> Array:
-    from jts.inference.samplers import annealing
-
     sizes = density.dimensions(len(data.y)), density.dimensions(0)
     rugged = density.jumpy
     return annealing.log_evidence(key, lambda z: density.log_likelihood(z, data), *sizes, rugged)
@@ -218,8 +217,6 @@ def _run(
         )
         figures = result.effective_size, result.log_evidence, result.log_evidence_error
         return Draws(result.resample(second, draws)[None], sound, *figures)
-
-    from jts.inference.samplers import markov, variational
 
     frame = markov.Frame(mean, root)
     if isinstance(method, Variational):

@@ -30,6 +30,7 @@ from jts.io.options import (
     periods,
 )
 from jts.reporting import log, printable
+lazy from jts.io import caching, commands, jobs
 
 MOST_CPU_DEVICES = 4
 
@@ -259,8 +260,6 @@ def run(
     """
     chosen = {"device": device, "precision": precision, "seed": seed}
     more = [f"{key}={value}" for key, value in chosen.items() if value is not None]
-    from jts.io import jobs
-
     jobs.run(config, [*(changes or ()), *more], out)
 
 
@@ -285,8 +284,6 @@ class _Once(logging.Filter):
 @contextlib.contextmanager
 def _started(running: Running) -> Iterator[Any]:
     """Yields the module `commands`, which is slow to import."""
-    from jts.io import caching, commands
-
     caching.cache_compilation()
     with jts.using(running.device, running.precision):
         yield commands

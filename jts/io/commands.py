@@ -20,6 +20,7 @@ from jts.io.writing import (
 )
 from jts.kernels import devices
 from jts.reporting import log
+lazy from jts.io import saving
 
 # Up to these sizes, a job spends longer on compiling than on its numbers.
 FEW_VALUES, FEW_DRAWN = 2**11, 2**20
@@ -60,8 +61,6 @@ def update(
     plan: Plan,
     changes: Path | None,
 ) -> None:
-    from jts.io import saving
-
     _check(wanted, plan, horizon, saved, data, *sources.files_of(more), changes=changes)
     fit, remembered = saving.opened(saved)
     assert fit.data is not None

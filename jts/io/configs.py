@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import pydantic
 from pydantic import AfterValidator, Field, ValidationInfo
@@ -14,7 +14,6 @@ from jts.errors import InputError
 from jts.io.options import is_file_name
 
 MAX_BYTES = 2**20
-C = TypeVar("C", bound="Config")
 
 
 class Section(pydantic.BaseModel):
@@ -71,7 +70,7 @@ def load(path: Path, changes: list[str]) -> dict[str, Any]:
     return keys
 
 
-def checked(kind: type[C], keys: dict[str, Any], path: Path) -> C:
+def checked[C: "Config"](kind: type[C], keys: dict[str, Any], path: Path) -> C:
     try:
         return kind.model_validate(keys, context=path.parent)
     except pydantic.ValidationError as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
+lazy import jax
 
 from jts.choices import (
     Absent,
@@ -21,6 +22,7 @@ from jts.choices import (
     TimeUnit,
 )
 from jts.errors import InputError, require_count
+lazy from jts.kernels.hosts import gathered
 
 LONGEST_WAIT = 24 * 3600  # seconds, for the slowest host to finish
 
@@ -247,8 +249,6 @@ class Cluster:
         if self.hosts is None or not (self.coordinator or "").rpartition(":")[2].isdecimal():
             raise InputError("Give --coordinator ADDRESS:PORT, --hosts and --host together.")
         require_count("--host", self.host, self.hosts - 1, least=0)
-        import jax
-
         jax.config.update("jax_num_cpu_devices", 1)  # hosts must have as many as each other
         jax.distributed.initialize(
             self.coordinator,
@@ -259,8 +259,6 @@ class Cluster:
             coordinator_bind_address=self.coordinator,
             shutdown_timeout_seconds=LONGEST_WAIT,
         )
-        from jts.kernels.hosts import gathered
-
         try:
             gathered()  # now, since hosts must first meet within 30 seconds
             yield True

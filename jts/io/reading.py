@@ -13,6 +13,7 @@ from jts.data.parsing.table import Options, Table
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
 from jts.io import delimited
+lazy from jts.io import workbooks
 
 
 def read(
@@ -45,8 +46,6 @@ def table(path: str | os.PathLike, sheet: str | None = None, known: Collection[s
     if suffix in (".parquet", ".pq") or path.is_dir():
         return _parquet(path)
     if suffix in (".xlsx", ".xlsm"):
-        from jts.io import workbooks  # openpyxl is slow to import
-
         return workbooks.read(path, sheet, known)
     if suffix in (".xls", ".ods", ".json", ".zip"):
         raise InputError(f"jts does not read {suffix} files. Save it as CSV, xlsx or Parquet.")

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
+lazy import openpyxl
 
 from jts.data import native
 from jts.data.text import TEXT
@@ -119,8 +120,6 @@ def _take_permissions(draft: Path, old: os.stat_result) -> None:
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
-    import openpyxl
-
     for size, most, what in zip(
         frame.shape, (EXCEL_ROWS, EXCEL_COLUMNS), ("rows", "columns"), strict=True
     ):

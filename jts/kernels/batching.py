@@ -2,12 +2,10 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-
-T = TypeVar("T")
 
 
 def batches(items: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, int]]:
@@ -17,22 +15,22 @@ def batches(items: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, int]]:
         yield np.resize(real, size), len(real)
 
 
-def one_ahead(calls: Iterable[T]) -> Iterator[T]:
+def one_ahead[T](calls: Iterable[T]) -> Iterator[T]:
     """Each once the next has been started, so that a device works while the host does."""
     return (first for first, _ in itertools.pairwise(itertools.chain(calls, [None])))  # type: ignore[misc]
 
 
-def take(tree: T, index: Any) -> T:
+def take[T](tree: T, index: Any) -> T:
     """Index the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def concatenate(trees: list[T], axis: int = 0) -> T:
+def concatenate[T](trees: list[T], axis: int = 0) -> T:
     """Join trees along an axis of every leaf."""
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
 
 
-def stack(trees: list[T]) -> T:
+def stack[T](trees: list[T]) -> T:
     """Join trees along a new leading axis of every leaf."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 

@@ -5,14 +5,12 @@ import contextvars
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
 from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend.core import get_opaque_trace_state
-
-R = TypeVar("R")
 
 # LLVM's higher levels gain nothing here, and at 0 loops take ten times as long.
 OPTIONS = {"xla_backend_optimization_level": 1}
@@ -34,7 +32,7 @@ def on_cpu() -> bool:
     return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
 
 
-def stored(tree: R) -> R:
+def stored[R](tree: R) -> R:
     """The same finite numbers, which XLA then works out once.
 
     On a CPU it repeats cheap arithmetic for every element that uses the result, and it drops
@@ -43,7 +41,7 @@ def stored(tree: R) -> R:
     return jax.tree.map(lambda leaf: leaf / (1 + 0 * leaf), tree)
 
 
-def lanewise(function: Callable[..., R]) -> Callable[..., R]:
+def lanewise[R](function: Callable[..., R]) -> Callable[..., R]:
     """For code whose arrays all end in the axis of lanes, and broadcast along it by design."""
     return jax.numpy_rank_promotion("allow")(function)
 
@@ -72,7 +70,7 @@ def ours() -> Iterator[None]:
         _OURS.reset(token)
 
 
-def whole(loop: Callable[[], R]) -> R:
+def whole[R](loop: Callable[[], R]) -> R:
     """On a CPU, compile a loop as one kernel, where XLA would dispatch each operation of each step.
 
     Nothing in it may sort, scatter or call LAPACK. A caller's `vmap` would bring scatters, so this
@@ -92,11 +90,11 @@ def whole(loop: Callable[[], R]) -> R:
     return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
 
-def jit(function: Callable[..., R], **options: Any) -> Callable[..., R]:
+def jit[R](function: Callable[..., R], **options: Any) -> Callable[..., R]:
     return _outermost(functools.partial(jax.jit, **options), function)
 
 
-def filter_jit(function: Callable[..., R]) -> Callable[..., R]:
+def filter_jit[R](function: Callable[..., R]) -> Callable[..., R]:
     """`jit` of the arguments that are arrays, with all else static."""
     return _outermost(eqx.filter_jit, function)
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln, multigammaln
 from jaxtyping import Array, Float
+lazy from scipy import special
 
 from jts.kernels import linalg
 
@@ -38,8 +39,6 @@ def log_gamma_integral(shape: Any, rate: Any) -> Any:
     """
     if isinstance(rate, jax.Array):
         return gammaln(shape) - shape * jnp.log(rate)
-    from scipy import special
-
     return special.gammaln(shape) - shape * np.log(rate)
 
 

@@ -138,9 +138,7 @@ def spread(*whole: int) -> Callable[[Callable], Callable]:
 
 
 @functools.cache
-def _program(
-    function: Callable, devices: tuple, parts: Any, static: tuple
-) -> Callable:
+def _program(function: Callable, devices: tuple, parts: Any, static: tuple) -> Callable:
     bound: Callable = functools.wraps(function)(functools.partial(function, **dict(static)))
     if len(devices) > 1:
         mesh = _mesh(devices)

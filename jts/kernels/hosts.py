@@ -2,21 +2,18 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
+lazy from jax.experimental import multihost_utils
 
 from jts.errors import InputError
 from jts.kernels.batching import power_of_two
 
-T = TypeVar("T")
-
 
 def gathered(*arrays: Any) -> list[list[np.ndarray]]:
     """Every host's arrays, of any shapes, in the order of the hosts."""
-    from jax.experimental import multihost_utils
-
     np.savez(message := io.BytesIO(), *arrays)
     data = np.frombuffer(message.getvalue(), np.uint8)
     try:
@@ -31,13 +28,13 @@ def gathered(*arrays: Any) -> list[list[np.ndarray]]:
     ]
 
 
-def share(jobs: Sequence[T]) -> list[T]:
+def share[T](jobs: Sequence[T]) -> list[T]:
     """This host's. All have as many, so the last round may repeat some of the first jobs."""
     count = jax.process_count()
     return [jobs[(at + jax.process_index()) % len(jobs)] for at in range(0, len(jobs), count)]
 
 
-def exchanged(tree: T) -> list[T]:
+def exchanged[T](tree: T) -> list[T]:
     """Every host's, for trees of one structure."""
     leaves, structure = jax.tree.flatten(tree)
     return [jax.tree.unflatten(structure, part) for part in gathered(*leaves)]

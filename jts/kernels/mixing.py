@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, ArrayLike
+lazy from scipy.special import gammainccinv, gammaincinv, ndtr
 
 # The table of `student` covers scores up to this far out, and df from 0.5 up.
 WIDEST_SCORE, WIDEST_SPREAD = 8.0, 2.0
@@ -27,8 +28,6 @@ def student(df: ArrayLike, score: Array) -> Array:
 @functools.cache
 def _standardised_logs() -> np.ndarray:
     """log(df/χ²)/√(2/df), which tends to the score as df grows."""
-    from scipy.special import gammainccinv, gammaincinv, ndtr
-
     spread = np.linspace(0, WIDEST_SPREAD, SPREADS)[1:, None]
     score, shape = np.linspace(-WIDEST_SCORE, WIDEST_SCORE, SCORES), spread**-2
     tail = ndtr(-abs(score))

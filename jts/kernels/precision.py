@@ -5,7 +5,7 @@ import functools
 import importlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,10 +13,6 @@ from threadpoolctl import ThreadpoolController
 
 from jts.errors import InputError, require_unforked
 from jts.kernels import devices
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
 
 # Batched LAPACK calls from two threads at once can deadlock in XLA's CPU thread pool.
 _ONE_AT_A_TIME = threading.RLock()
@@ -65,7 +61,7 @@ def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def precise(function: Callable[P, R]) -> Callable[P, R]:
+def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Called eagerly, `function` may use float64 and returns NumPy leaves.
 
     Under a caller's `jit`, `vmap` or `grad`, precision is the caller's: switching it inside a

@@ -35,7 +35,7 @@ def test_a_traced_table_has_sites_in_the_datas_units():
         return sites["values"]["fn"].log_factor, sites["RandomWalk.scale"]["fn"].log_prob(steps)
 
     likelihood, prior = density(TABLE, steps)
-    assert likelihood == pytest.approx(sum(map(walk, Y, steps, noise)), abs=0.01)
+    assert likelihood == pytest.approx(sum(map(walk, Y, steps, noise, strict=True)), abs=0.01)
     np.testing.assert_allclose(prior, -np.log(4 * noise), rtol=1e-5)
 
 

@@ -1,5 +1,6 @@
 """What the cells of a column hold."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -66,5 +67,5 @@ def looks_numeric(column: pd.Series) -> bool:
     numeric = share(column, numbers.is_number)
     # With nothing but missing marks it is an empty series, unless it is the key "NA" or "X".
     return numeric > 0.5 or (
-        np.isnan(numeric) and not texts(column).str.fullmatch("([A-Z]|NA)").all()
+        math.isnan(numeric) and not texts(column).str.fullmatch("([A-Z]|NA)").all()
     )

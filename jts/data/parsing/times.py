@@ -84,7 +84,7 @@ def from_dates(dates: pd.DatetimeIndex) -> tuple[np.ndarray, Calendar]:
 def require_zone(zone: str) -> str:
     try:
         pd.Timestamp(0, tz=zone)
-    except (KeyError, ValueError, TypeError, OSError):
+    except KeyError, ValueError, TypeError, OSError:
         raise InputError(
             f"{zone!r} is not a time zone. Use a name such as Europe/Berlin."
         ) from None
@@ -129,7 +129,7 @@ def _from_numbers(
 
 def _numbered_dates(whole: np.ndarray, known: np.ndarray) -> pd.DatetimeIndex | None:
     """Dates such as 202401 and 20240131. Counters get so far too, but never skip from 31 to 1."""
-    example, hundreds, rest = whole[known][0], *np.divmod(whole[known], 100)
+    example, hundreds, rest = whole[known][0], whole[known] // 100, whole[known] % 100
     digits = len(str(example))
     if digits in range(6, 15, 2) and 1900 <= example // 10 ** (digits - 4) < 2300:
         form = "%Y%m%d%H%M%S"[: digits - 2]

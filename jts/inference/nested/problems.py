@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jts.errors import InputError, require_count
 from jts.inference.nested.base import Problem
+lazy from jts.inference.nested.programs import Program
 
 MAX_DIMENSIONS = 200
 
@@ -47,8 +48,6 @@ def problem(
     if transform is None:
         if ndim is not None:
             raise InputError("With ndim, give a prior transform. A NumPyro model needs neither.")
-        from jts.inference.nested.programs import Program
-
         found: Problem = Program.of(likelihood, tuple(args), kwargs or {}, periodic)
         require_count("The number of parameters", len(found.periodic), MAX_DIMENSIONS)
         return found

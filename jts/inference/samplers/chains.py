@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.infer import HMC, NUTS
 from numpyro.infer.mcmc import MCMCKernel
+lazy from blackjax.mcmc import random_walk
 
 ACCEPTANCE = 0.25
 Potential = Callable[[Float[Array, " d"]], Float[Array, ""]]
@@ -27,8 +28,6 @@ def metropolis_step(
     key: PRNGKeyArray, potential: Potential, z: Array, log_density: Array, propose: Callable
 ) -> tuple[Array, Array, Array]:
     """BlackJAX's, for a symmetric `propose(key, z)`. Gives z, its log density and the chance."""
-    from blackjax.mcmc import random_walk
-
     state = random_walk.RWState(z, log_density)
     state, info = random_walk.build_rmh()(key, state, lambda z: -potential(z), propose)
     return *state, info.acceptance_rate

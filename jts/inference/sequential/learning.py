@@ -128,7 +128,7 @@ def predict(model: Model, state: State, x: Any) -> Prediction:
         law = model.likelihood(parameters, x)
         try:
             return law.icdf(0.5)
-        except (NotImplementedError, AttributeError, ImportError):
+        except NotImplementedError, AttributeError, ImportError:
             return jnp.median(law.sample(key, (MEDIAN_DRAWS,)), axis=0)
 
     keys = jax.random.split(key, len(weights))

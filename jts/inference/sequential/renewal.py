@@ -16,6 +16,7 @@ from jts.inference.nested.problems import Transformed
 from jts.kernels import linalg
 from jts.kernels.nested.cube import Chart
 from jts.kernels.resampling import resampled
+lazy from jts.inference.samplers import chains
 
 # Chains that accept less than this, or diverge more, have failed.
 LEAST_ACCEPTANCE, MOST_DIVERGENT = 0.02, 0.25
@@ -76,8 +77,6 @@ class _Markov(Method):
     def renew(
         self, key: Array, target: Callable, periodic: tuple, cube: Array, weights: Array
     ) -> Renewed:
-        from jts.inference.samplers import chains
-
         shuffle, run = jax.random.split(key)
         particles = cube[jax.random.permutation(shuffle, resampled(weights, len(cube), 0.5))]
         chart = Chart.around(particles, periodic)

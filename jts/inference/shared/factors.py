@@ -74,7 +74,7 @@ class Factors:
         # Only the prior of the levels speaks of a series' first value, so it predicts itself.
         firsts = np.arange(len(y)), np.argmax(~np.isnan(y), axis=1)
         if not self.density.space.observed:
-            expected[firsts] = list(map(self._mean, range(len(y)), y[firsts]))
+            expected[firsts] = list(map(self._mean, range(len(y)), y[firsts], strict=True))
             errors[firsts] = np.nan
         return Past(expected, errors / np.sqrt(variance), spike)
 
@@ -227,7 +227,7 @@ class Factors:
             paths = np.stack([rng.normal(size=(horizon, count)) for rng in rngs])
             for joint, u, draws in joints:
                 paths[..., draws] = joint.future(batch, u, paths[..., draws])
-            return np.stack(list(map(self._mean, batch, paths)))
+            return np.stack(list(map(self._mean, batch, paths, strict=True)))
 
         return of
 
