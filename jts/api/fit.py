@@ -1,10 +1,9 @@
 """`fit`: from series and a model to a posterior."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jts.api import fitting, nodes
@@ -126,7 +125,8 @@ def fit(
         series = cluster.everything(series) if hierarchy else series
     if hierarchy is not None:
         way = "bottom_up" if shared or censored is not None else reconcile or "balanced"
-        ended = tuple(ended) if np.iterable(ended) and not isinstance(ended, str) else ended
+        if isinstance(ended, Iterable) and not isinstance(ended, str):
+            ended = tuple(ended)
         options = dataclasses.replace(
             options, hierarchy=Hierarchy.of(hierarchy, series), reconcile=way, ended=ended
         )

@@ -126,7 +126,7 @@ def beliefs(space: Space, particles: Particles) -> Beliefs:
     """What the table's other series say of each one's pooled coefficients."""
     (count, columns, _), pools = particles.effects[0].shape, space.columns
     if count <= coefficients.FEWEST_LENDERS or not any(column.pooled for column in pools):
-        return Beliefs(np.zeros((count, columns)), np.zeros((count, columns)))  # type: ignore[arg-type]
+        return Beliefs(np.zeros((count, columns)), np.zeros((count, columns)))
     inputs = _rounded(
         (*particles.effects, particles.log_weights, np.arange(count) < LENDERS), count
     )

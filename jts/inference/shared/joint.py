@@ -110,7 +110,7 @@ def log_likelihood(
     count, steps = data.y.shape
     rows = np.arange(count)
     if subsample and key is not None and subsample < count:
-        rows = jax.random.choice(key, count, (subsample,), replace=False)  # type: ignore[assignment]
+        rows = jax.random.choice(key, count, (subsample,), replace=False)
 
     def one(y: Array, columns: Array, slots: Array, own: Places) -> Array:
         return density.log_likelihood(
