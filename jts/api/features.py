@@ -154,7 +154,7 @@ class Features:
         if indices & {"day of month", "day of year"}:
             days = (wall // DAY).astype("datetime64[D]")
             months = days.astype("datetime64[M]")
-            day, left = (days - months).astype(int), ((months + 1) - days).astype(int)
+            day, left = (days - months).astype(int), (months + MONTH - days).astype(int)
             # The last three days are counted from the end, so that all months end in one slot.
             found["day of month"] = np.where(left <= 3, 31 - left, day)
             found["day of year"] = MONTH_STARTS[months.astype(int) % 12] + day
@@ -175,4 +175,5 @@ class Features:
         return found
 
 
+MONTH = np.timedelta64(1, "M")
 MONTH_STARTS = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])

@@ -191,7 +191,8 @@ class SideTable:
     def _month_starts(self, ticks: np.ndarray, later: int) -> np.ndarray:
         """The first tick of each one's month; or with `later` at 1, its last."""
         given = (ticks > EARLIEST) & (ticks < LATEST)
-        months = self.calendar.wall(ticks * given).astype("M8[us]").astype("M8[M]") + later
+        months = self.calendar.wall(ticks * given).astype("M8[us]").astype("M8[M]")
+        months += np.timedelta64(later, "M")
         starts = self.calendar.from_wall(months.astype("M8[us]").astype(np.int64))
         return np.where(given, starts - later, ticks)
 

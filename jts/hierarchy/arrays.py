@@ -126,7 +126,7 @@ def _reconciled(
                 else (shares / shares.sum())[:, None]
             )
             leaves = split * y[top][None]
-            spread = summing.totals(structure, split) * jnp.sqrt(variances[top])[None]
+            spread = summing.totals(structure, split) * jnp.sqrt(variances[top])[None, None]
         else:
             prepared = shared or prepare(variances)
             leaves, converged = mint.project(structure, prepared, y)

@@ -46,7 +46,7 @@ def read(path: Path, known: Collection[str]) -> Table:
         data, encoding = pyarrow.py_buffer(content), found["encoding"] or "utf-8"
         with io.TextIOWrapper(pyarrow.BufferReader(data), encoding, newline="") as text:
             head = list(itertools.islice(text, HEAD_ROWS))
-        separator = _separator(head)
+        separator = _separator(head, known)
         reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
         rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
         starts = [0, *ends]
@@ -62,7 +62,7 @@ def read(path: Path, known: Collection[str]) -> Table:
     return Table(frame.set_axis(unescaped(pd.Series(names, dtype=TEXT)), axis=1), "line", separator)
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(lines: list[str], known: Collection[str]) -> str:
     """The separator that splits the most lines into the same number of cells."""
 
     def agreement(separator: str) -> int:
@@ -70,7 +70,8 @@ def _separator(lines: list[str]) -> str:
         return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
 
     scores = {separator: agreement(separator) for separator in SEPARATORS}
-    if not max(scores.values()):
+    # A table that goes with another may be one column, such as a list of dates.
+    if not (max(scores.values()) or known):
         raise InputError(
             "It needs a time column and a value column, with commas, semicolons or tabs between."
         )

@@ -75,5 +75,5 @@ def test_every_experiment_has_a_valid_config(config, monkeypatch):
         keys = configs.load(path, [])
         named.add(configs.checked(jobs._job(keys["job"], path)[0], keys, path).job)
     scripts = Path("experiments").glob("*.py")
-    experiments = {path.stem for path in scripts if "\nclass Config(" in path.read_text("utf-8")}
+    experiments = {path.stem for path in scripts if "\ndef run(config" in path.read_text("utf-8")}
     assert named == experiments | set(jobs.JOBS) and len(experiments) > 5
