@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -8,6 +9,8 @@ from jax.experimental.compilation_cache import compilation_cache
 from jts.kernels import programs
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# As in the command: the libraries make a million objects, none of them garbage.
+gc.set_threshold(200_000)
 # Each command would otherwise compile all the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

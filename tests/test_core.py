@@ -41,6 +41,7 @@ def test_a_fit_an_update_and_a_forecast_under_jit_and_vmap_are_the_dense_gaussia
     np.testing.assert_allclose(draws[0, :, 0].var(axis=0), np.diag(covariance)[-4:], rtol=0.15)
 
 
+@pytest.mark.slow
 def test_series_of_uneven_lengths_go_on_from_their_own_ends():
     lengths = np.array([30, 25, 28])
     later = np.stack([y[length : length + 10] for y, length in zip(Y, lengths, strict=True)])

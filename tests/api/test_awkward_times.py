@@ -21,6 +21,7 @@ def forecast(table, horizon=12, **options):
 MONTHLY = frame(pd.date_range("2018-01", periods=72, freq="MS"))
 
 
+@pytest.mark.slow
 def test_absent_rows_and_empty_values_are_both_missing_and_keep_the_phase():
     history, holes = MONTHLY[:60], [13, 14, 15, 30, 41, 58]
     absent = forecast(history.drop(holes))

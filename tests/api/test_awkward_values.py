@@ -98,6 +98,7 @@ def test_a_huge_offset_loses_no_digits():
     np.testing.assert_allclose(far.quantiles() - 7e9, near_zero.quantiles(), atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_history_that_is_never_negative_stays_so_unless_lifted():
     falling = table(a=np.linspace(120, 2, 60) + np.random.default_rng(0).normal(0, 0.5, 60))
     kept = forecast(falling)

@@ -25,6 +25,7 @@ def test_intermittent_demand_gets_whole_calibrated_draws():
     assert 0 < np.sum(steps[..., 0] * steps[..., 5]) / np.sum(steps[..., 0] ** 2) < 0.3
 
 
+@pytest.mark.slow
 def test_a_product_that_has_stopped_selling_stays_near_zero():
     y = np.append(np.random.default_rng(0).poisson(6, 30), np.zeros(18))
     forecast = jts.forecast(jts.fit(jts.TimeSeries.from_array(y)), 6)

@@ -81,6 +81,7 @@ def test_a_season_of_thousands_of_steps_is_followed():
     assert abs(jts.forecast(long, 100).mean[0] - truth[5000:]).mean() < 0.35
 
 
+@pytest.mark.slow
 def test_smooth_data_that_always_return_do_not_get_a_random_walks_intervals():
     """One step ahead, these look like a trend that runs on."""
     shocks = np.random.default_rng(2).normal(size=1540)
@@ -93,6 +94,7 @@ def test_smooth_data_that_always_return_do_not_get_a_random_walks_intervals():
     assert high - low < 3 * np.ptp(np.quantile(y, [0.1, 0.9]))
 
 
+@pytest.mark.slow
 def test_a_log_model_reports_series_that_it_cannot_take():
     fit = jts.fit(series("growth", "noise"), b.Transformed(b.RandomWalk(), "log"))
     assert fit.summary().status.tolist() == ["ok", "unsuited"]

@@ -17,6 +17,7 @@ SERIES = jts.TimeSeries.from_frame(PAST.drop(columns="x"))
 KNOWN = "Intercept() + Noise(1)"
 
 
+@pytest.mark.slow
 def test_a_prior_combines_with_the_data_and_carries_into_the_forecast():
     fit = jts.fit(
         SERIES, "Intercept()", regressors=PAST, effects={"x": jts.Effect(b.Normal(1, 0.15))}
@@ -61,6 +62,7 @@ def test_scenarios_differ_by_the_effect_alone():
         jts.forecast(fit, 6, future=NEXT[:4])
 
 
+@pytest.mark.slow
 def test_a_drifting_coefficient_ends_where_the_data_do():
     y = 5 + np.linspace(0, 4, 120) * (x := RNG.normal(size=120)) + 0.3 * RNG.normal(size=120)
     table = pd.DataFrame({"time": range(120), "x": x})
@@ -94,7 +96,9 @@ def test_weak_regressors_are_named_and_pooling_carries_them(notes):
     np.testing.assert_allclose(mean[0], mean[1:].sum(axis=0))
 
 
-@pytest.mark.parametrize("step", ["D", "W-MON", "ME"])
+@pytest.mark.parametrize(
+    "step", [*(pytest.param(s, marks=pytest.mark.slow) for s in ("D", "ME")), "W-MON"]
+)
 def test_a_holiday_acts_on_the_period_that_holds_it(step):
     easters = pd.date_range("2016", periods=9, freq=pd.offsets.Easter())
     times = pd.date_range("2016", "2024-06", freq=step)
@@ -183,6 +187,7 @@ def test_a_series_that_stopped_blocks_no_forecast_of_the_others(shops, notes):
     assert "have stopped" in notes()
 
 
+@pytest.mark.slow
 def test_an_effect_that_a_sign_denies_becomes_noise(shops):
     series = jts.TimeSeries.from_frame(
         shops.query("time < 40"), time="time", value="y", keys="shop"

@@ -19,6 +19,7 @@ def long(values):
     return pd.DataFrame({"shop": names, "day": np.tile(DAYS, len(values)), "sold": values.ravel()})
 
 
+@pytest.mark.slow
 def test_demand_is_recovered_though_a_third_of_the_days_sold_out(tmp_path):
     rng, means = np.random.default_rng(0), np.array([[4], [25], [500]]).repeat(3, axis=0)
     demand = rng.poisson(means * rng.gamma(16, 1 / 16, (9, 350)))
@@ -48,6 +49,7 @@ def test_a_censored_count_has_the_probability_of_its_tail(mean, least):
     assert np.exp(local.error[0]) * (mean + 0.5) - 0.5 == pytest.approx(expected, rel=0.02)
 
 
+@pytest.mark.slow
 def test_excluded_values_teach_nothing_in_a_hierarchy_either():
     values = 100 + np.random.default_rng(0).normal(size=(2, 350)).cumsum(axis=1)
     data, span = long(values), {"shop": "s1", "start": "2023-11", "end": "2023-11"}
@@ -65,6 +67,7 @@ def test_excluded_values_teach_nothing_in_a_hierarchy_either():
     assert fits[1].series.values.max() > 5000
 
 
+@pytest.mark.slow
 def test_bounds_hold_and_one_that_decides_a_forecast_is_named(notes):
     falling = jts.TimeSeries.from_array(np.linspace(60, 13, 30) + np.resize([0.5, -0.5], 30))
     fit = jts.fit(falling, "GlobalTrend()", bounds=(10, 100))

@@ -16,7 +16,7 @@ SLOW = {
     *("estimated_lunar_holiday", "holiday_in_week_ending", "opening_hours_only", "no_sunday_rows"),
     *("rare_returns", "unmarked_promotions", "steady_year_ahead", "one_off_is_not_a_season"),
     *("yearly_peak_day", "month_end_spike", "ramp_within_month", "peak_seen_twice"),
-    "occupancy_at_cap",
+    *("occupancy_at_cap", "saturating_percent", "promotion_of_a_slow_mover", "smooth_turn"),
 }
 
 
@@ -64,6 +64,7 @@ def test_the_median_a_season_ahead_stays_near_the_historys_range(step, steps, pe
     assert ((low - slack <= median) & (median <= high + slack)).all()
 
 
+@pytest.mark.slow
 def test_a_fits_own_model_and_method_give_its_forecast():
     rng, times = np.random.default_rng(0), pd.date_range("2020", periods=48, freq="MS")
     series = jts.TimeSeries.from_array(np.stack([awkward(rng, 48, 12) for _ in range(9)]), times)

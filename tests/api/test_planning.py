@@ -201,6 +201,7 @@ def test_changes_show_what_came_and_how_the_forecast_moved(walks):
     np.testing.assert_allclose(found.change, found.now - before.mean[0])
 
 
+@pytest.mark.slow
 def test_a_leafs_price_moves_its_parents_and_none_of_its_siblings():
     rng = np.random.default_rng(0)
     price = rng.uniform(1.6, 2.4, (4, 40))

@@ -21,6 +21,7 @@ def monthly(values, names=None):
     return jts.TimeSeries.from_array(values, MONTHS[: np.shape(values)[-1]], names=names)
 
 
+@pytest.mark.slow
 def test_appending_equals_a_refit_with_or_without_regressors():
     values, x = sales(), pd.DataFrame({"time": MONTHS, "x": np.cos(np.arange(72.0))})
     values[0, 64] = values[2, 66:] = np.nan
@@ -122,6 +123,7 @@ def test_a_value_100_times_too_large_is_flagged_and_barely_matters(place):
 
 
 @pytest.mark.parametrize("factor", [0.6, 1.5, 4])
+@pytest.mark.slow
 def test_the_forecast_follows_a_lasting_shift_within_a_few_points(factor):
     values = sales(1)[0] * np.where(np.arange(72) < 56, 1, factor)
     fit = jts.fit(monthly(values[:56]))
@@ -133,6 +135,7 @@ def test_the_forecast_follows_a_lasting_shift_within_a_few_points(factor):
 
 
 @pytest.mark.parametrize("place", [5, 20, 50])
+@pytest.mark.slow
 def test_an_outlier_does_not_hide_a_shift(place):
     values = sales(1)[0] * np.where(np.arange(72) < 40, 1, 3)
     clean = jts.forecast(jts.fit(monthly(values)), 3).quantiles()

@@ -95,6 +95,7 @@ def test_blocks_are_immutable():
         b.RandomWalk().scale = 2
 
 
+@pytest.mark.slow
 def test_a_users_block_is_fitted_like_ours():
     class Bouncing(b.Block):
         scale: object = b.parameter(b.Role.SCALE, b.Relative(b.LogUniform(0.1, 100)))

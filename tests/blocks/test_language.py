@@ -30,6 +30,7 @@ def test_numpyro_priors_parse_back(name, arguments):
     ) == pytest.approx(prior.log_prob(2.5 if name != "Beta" else 0.5))
 
 
+@pytest.mark.slow
 def test_text_fits_as_the_blocks_do():
     series = jts.TimeSeries.from_array(np.random.default_rng(0).normal(size=30).cumsum())
     written = jts.fit(series, " b.RandomWalk()\n + Noise() ")

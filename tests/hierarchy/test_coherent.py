@@ -91,6 +91,7 @@ def test_a_lone_child_and_its_parents_are_fitted_once(way):
     np.testing.assert_allclose(result.draws, np.repeat(alone.draws, 3, axis=1), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_late_leaf_has_no_zeros_before_it_and_a_gap_is_no_dip():
     values = sales()
     table = shops(values)
@@ -103,6 +104,7 @@ def test_a_late_leaf_has_no_zeros_before_it_and_a_gap_is_no_dip():
     np.testing.assert_allclose(result.mean[0], values[:, 36:42].sum(axis=0), rtol=0.03)
 
 
+@pytest.mark.slow
 def test_a_total_is_learned_though_some_leaf_is_always_missing():
     rng = np.random.default_rng(0)
     values = 50 + 10 * np.sin(np.arange(48) * np.pi / 6) + rng.normal(size=(12, 48))

@@ -34,6 +34,7 @@ def walk(rng, steps, level=0.5):
     return np.cumsum(level * rng.normal(size=steps)) + rng.normal(size=steps)
 
 
+@pytest.mark.slow
 def test_uneven_lengths_and_gaps_are_exact():
     rng = np.random.default_rng(0)
     rows = [3 + walk(rng, steps) for steps in (1, 9, 31, 32, 33, 70, 70, 70, 64)]
@@ -119,6 +120,7 @@ def test_transforms_are_compared_in_the_datas_units():
     )
 
 
+@pytest.mark.slow
 def test_refinement_rescues_collapsed_weights_without_bias():
     """Both scales are free, so the posterior is a small spot in a square."""
     y = walk(np.random.default_rng(4), 2000)
@@ -152,12 +154,14 @@ def test_numpyro_priors_serve_like_ours():
     )
 
 
+@pytest.mark.slow
 def test_an_omitted_scale_is_learned_beside_one_in_the_datas_units():
     y = 100 * walk(np.random.default_rng(6), 600, level=0.1)
     fit = jts.fit(jts.TimeSeries.from_array(y), b.RandomWalk(scale=10))
     assert jts.forecast(fit, 1, draws=4096).draws.std() == pytest.approx(105, rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_learned_scale_can_be_far_below_the_level():
     y = 1000 + np.random.default_rng(6).normal(0, 0.1, 100)
     fit = jts.fit(jts.TimeSeries.from_array(y), b.Intercept(b.Normal(1000, 10)))

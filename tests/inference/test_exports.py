@@ -39,6 +39,7 @@ def test_a_traced_table_has_sites_in_the_datas_units():
     np.testing.assert_allclose(prior, -np.log(4 * noise), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_predictive_forecasts_with_future_regressors():
     model = "RandomWalk(scale=LogUniform(1, 1000)) + Regression('x', prior=20) + Noise(0.01)"
     program = jts.numpyro_model(model, TABLE, regressors=REGRESSORS)

@@ -35,7 +35,15 @@ def exact():
     return special.logsumexp(logs, b=1 / logs.size), mean, (weights @ (steps - mean) ** 2) ** 0.5
 
 
-@pytest.mark.parametrize("method", [jts.Bank(kept=512), "nested", SHORT, "mh", "vi"], ids=str)
+@pytest.mark.parametrize(
+    "method",
+    [
+        jts.Bank(kept=512),
+        "mh",
+        *(pytest.param(m, marks=pytest.mark.slow) for m in ("nested", SHORT, "vi")),
+    ],
+    ids=str,
+)
 def test_methods_agree_with_quadrature(method, exact):
     fit = jts.fit(SERIES, LEVEL, method=method)
     found = fit.parameters().set_index("parameter").loc["RandomWalk.scale"]
@@ -62,6 +70,7 @@ def test_forecasts_from_draws_match_the_banks_and_series_are_mapped():
     assert list(exported["posterior"]["series"]) == ["series=a", "series=b"]
 
 
+@pytest.mark.slow
 def test_a_failed_fit_says_so_and_so_does_its_forecast(notes):
     fit = jts.fit(SERIES, LEVEL, method=jts.Metropolis(warmup=20, draws=8, thinning=1))
     assert fit.summary().status[0] == "unconverged" and "did not converge" in notes()
@@ -112,6 +121,7 @@ def test_components_add_up_and_match_the_smoother():
     np.testing.assert_allclose(table["q0.1587"]["moving level"], low, atol=0.12)
 
 
+@pytest.mark.slow
 def test_a_series_decomposes_the_same_alone_and_among_others():
     values = np.cumsum(np.random.default_rng(1).normal(size=(6, 30)), axis=1)
     values[1, :7] = values[5, -3:] = np.nan
@@ -168,6 +178,7 @@ def test_volatility_is_calibrated():
     assert stats.kstest(ranks, "uniform").pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_annealing_finds_the_evidence_of_a_path():
     y, rng = np.array([0.3, -2.0, 1.5, 4.0, -3.0]), np.random.default_rng(0)
     scales = np.exp(np.cumsum(rng.normal(size=(400_000, 5)) * 0.5, axis=1))
@@ -207,6 +218,7 @@ def test_compare_scores_the_same_values_under_proper_priors():
         jts.compare(series, ["Intercept()", "Poisson(Intercept())"])
 
 
+@pytest.mark.slow
 def test_an_average_draws_on_each_model_by_its_probability():
     series = jts.TimeSeries.from_array([[4.9, 5.2, 4.8, 5.0], [0.1, 0.0, 0.3, -0.2]])
     result = jts.compare(series, [f"Intercept({level}) + Noise(8)" for level in (0, 5)])
@@ -225,6 +237,7 @@ def test_search_finds_each_series_own_structure():
     assert len(result.to_frame()) <= 14
 
 
+@pytest.mark.slow
 def test_a_constant_series_decomposes_into_its_constant():
     values = np.array([[3.0] * 12, np.arange(12) % 5 + 0.5])
     for rows in (values[:1], values):

@@ -106,12 +106,14 @@ def test_plateaus_and_impossible_regions(floor, hole, notes):
     assert ("NaN or +inf" in notes()) == (not hole < np.inf)
 
 
+@pytest.mark.slow
 def test_a_run_with_no_possible_point_ends_and_says_so(notes):
     result = nested.run(KEY, lambda x: -jnp.inf, box, 2)
     assert result.log_evidence == -np.inf and result.status == Status.NO_LIKELIHOOD
     assert "No point" in notes()
 
 
+@pytest.mark.slow
 def test_periodic_axes_join_a_mode_across_the_seam():
     def log_likelihood(x):
         return 200 * jnp.cos(x["angles"]).sum()
@@ -137,6 +139,7 @@ def test_a_cut_run_says_so_and_resumes_to_the_same_result(notes, capsys):
     assert "Pass 4: log evidence" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_walks_that_cannot_mix_are_reported():
     def ridge(x):
         return -1000 * jnp.sum((x[1:] - jnp.sin(3 * x[:-1])) ** 2)
@@ -207,6 +210,7 @@ def test_a_posterior_beyond_the_cubes_reach_is_reported():
     assert nested.run(KEY, normal_means, normal_prior, 2, args=(Y + 26,)).status == Status.AT_EDGE
 
 
+@pytest.mark.slow
 def test_masked_observations_tell_nothing():
     def model():
         mean = numpyro.sample("mean", dist.Normal())

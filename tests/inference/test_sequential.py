@@ -38,7 +38,7 @@ def assert_posterior(state, mean, covariance):
 
 
 @pytest.mark.parametrize(
-    "name", ["Nested", "MH", *(pytest.param(n, marks=pytest.mark.slow) for n in ("HMC", "NUTS"))]
+    "name", ["MH", *(pytest.param(n, marks=pytest.mark.slow) for n in ("Nested", "HMC", "NUTS"))]
 )
 def test_posterior_evidence_and_forecasts_match_the_closed_form(name):
     y, x = stream()
@@ -61,6 +61,7 @@ def quick():
     return sequential.Learner(regression, PRIOR, method=sequential.MH())
 
 
+@pytest.mark.slow
 def test_steps_equal_the_scan_and_missing_values_are_skipped(quick):
     y, x = stream(12)
     y[0] = x[5, 1] = np.nan
@@ -174,6 +175,7 @@ def test_a_narrow_prior_with_no_quantiles_and_observations_that_are_categories()
     assert not state.failures
 
 
+@pytest.mark.slow
 def test_a_bound_is_learned_from_a_surprise_and_unlearned_with_it():
     def law(top, _):
         return dist.Uniform(0, top[0], validate_args=True)

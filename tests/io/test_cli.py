@@ -148,6 +148,7 @@ def test_the_fan_chart_shows_the_forecasts_quantiles(sales):
     assert widest.max() == result.quantiles([0.975])[0, row].max()
 
 
+@pytest.mark.slow
 def test_a_hierarchy_with_numbers_for_keys_is_forecast_by_quarter(run, sales, tmp_path):
     table = pd.read_parquet(sales)
     table.assign(area=table.shop.str.len() % 2).to_csv(data := tmp_path / "sales.csv", index=False)

@@ -28,7 +28,7 @@ def hourly():
         {"season": 6, "hierarchy": "series"},
         {"model": "AR1()", "holidays": pd.DataFrame({"date": ["2024-03-29"], "holiday": "=a"})},
         {"model": "Intercept()", "method": jts.Bank(), "hierarchy": [[1, 1], [1, 0], [0, 1]]},
-        {"model": "Changepoint(Intercept(), Intercept())"},
+        pytest.param({"model": "Changepoint(Intercept(), Intercept())"}, marks=pytest.mark.slow),
         {"model": "DiscreteSeasonal(5, by=()) + AR1(by=()) + Intercept()"},
     ],
     ids=["automatic", "holidays", "matrix", "sampled", "shared"],
@@ -75,7 +75,9 @@ def test_a_file_names_no_class_and_opens_whatever_becomes_of_its_state(saved):
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(p, marks=[pytest.mark.slow] * (p.stem in ("nuts", "zoned", "regressors")))
+        pytest.param(
+            p, marks=[pytest.mark.slow] * (p.stem not in ("counts", "hierarchy", "shared"))
+        )
         for p in sorted(FIRST_FORMAT.glob("*.jts"))
     ],
     ids=lambda path: path.stem,
