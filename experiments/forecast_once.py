@@ -63,7 +63,7 @@ def with_prophet(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_chronos(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
-    """In bfloat16, with the last 4,096 steps, the regressors and a flag for holidays."""
+    """With the last 4,096 steps, the regressors and a flag for holidays."""
     import torch
     from chronos import Chronos2Pipeline
 
@@ -73,7 +73,9 @@ def with_chronos(job: argparse.Namespace, table: pd.DataFrame) -> pd.DataFrame:
             known = own.drop(columns=["series", "time"]).astype(np.float32)
             for name, part in (("past", known[: -job.horizon]), ("future", known[-job.horizon :])):
                 each[f"{name}_covariates"] = {n: column.to_numpy() for n, column in part.items()}
-    model = Chronos2Pipeline.from_pretrained("amazon/chronos-2", dtype=torch.bfloat16)
+    # Each is much the faster on its own kind of CPU.
+    dtype = torch.bfloat16 if torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+    model = Chronos2Pipeline.from_pretrained("amazon/chronos-2", dtype=dtype)
     found, _ = model.predict_quantiles(inputs, job.horizon, QUANTILES, context_length=4096)
     quantiles = np.sort(torch.cat(found).float().numpy().reshape(-1, len(QUANTILES))).T
     return framed(
