@@ -30,6 +30,8 @@ LONG_RUN_WEIGHT = 3.0
 GUESS_FADING = 0.85
 # The least that the squared scale can be, over that guess.
 FAINTEST = 1e-20
+# The steps that one kernel takes. With all of a long series' in reach, XLA would not make it one.
+BLOCK = 256
 
 
 class Sums(NamedTuple):
@@ -136,18 +138,35 @@ def run(
 
     The other steps cost nothing, and keep zeros.
     """
+    count, blank = len(steps.seen), keep(_outline(state))
+    size = min(count, BLOCK)
 
-    def body(t: Any, carry: tuple) -> tuple:
-        state, visit, kept = carry
-        state, outcome = step(lanes, state, visit, jax.tree.map(lambda leaf: leaf[t], steps))
-        # Were a step to read its own slots, XLA would copy the tables before it wrote to them.
-        visit = visited(state, steps.places[t + 1])
-        return state, visit, jax.tree.map(functools.partial(_put, t), kept, keep(outcome))
+    def block(number: Any, carry: tuple) -> tuple:
+        state, every = carry
+        offset = jnp.minimum(number * size, count - size)
+        own, kept = jax.tree.map(
+            lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, offset, size), (steps, every)
+        )
+        first, last = (
+            jnp.clip(t, number * size, (number + 1) * size) - offset for t in (start, stop)
+        )
 
-    visit, blank = visited(state, steps.places[start]), keep(_outline(state))
-    kept = jax.tree.map(lambda leaf: jnp.zeros((len(steps.seen), *leaf.shape), leaf.dtype), blank)
-    state, _, kept = whole(lambda: jax.lax.fori_loop(start, stop, body, (state, visit, kept)))
-    return state, kept
+        def body(t: Any, carry: tuple) -> tuple:
+            state, visit, kept = carry
+            state, outcome = step(lanes, state, visit, take(own, t))
+            # Were a step to read its own slots, XLA would copy the tables before it wrote to them.
+            visit = visited(state, own.places[t + 1])
+            return state, visit, jax.tree.map(functools.partial(_put, t), kept, keep(outcome))
+
+        begun = state, visited(state, own.places[first]), kept
+        state, _, kept = whole(lambda: jax.lax.fori_loop(first, last, body, begun))
+        put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=offset, axis=0)
+        return state, jax.tree.map(put, every, kept)
+
+    carry = state, jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), blank)
+    if count == size:
+        return block(jnp.int32(0), carry)
+    return jax.lax.fori_loop(start // size, -(-stop // size), block, carry)
 
 
 def step(lanes: Lanes, state: State, visit: list[Slots], now: Steps) -> tuple[State, Outcome]:
