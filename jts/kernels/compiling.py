@@ -12,8 +12,12 @@ import jax
 from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend.core import get_opaque_trace_state
 
-# LLVM's higher levels gain nothing here, and at 0 loops take ten times as long.
-OPTIONS = {"xla_backend_optimization_level": 1}
+OPTIONS = {
+    # LLVM's higher levels gain nothing here, and at 0 loops take ten times as long.
+    "xla_backend_optimization_level": 1,
+    # A sum that XLA hands to the library YNNPACK would keep its loop from being one kernel.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
 # LLVM unrolls a sum of up to this many terms, and only then vectorises what is around it.
 UNROLLED = 12
 _OURS = contextvars.ContextVar("compiling our own program for a CPU", default=False)
