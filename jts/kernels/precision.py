@@ -29,8 +29,9 @@ def eagerly() -> Iterator[None]:
         _libraries().limit(limits=1, user_api="blas"),
         jax.core.eval_context(),
         jax.enable_x64(devices.is_double()),
-        # Accelerators would otherwise multiply float32 matrices with three digits.
-        jax.default_matmul_precision("highest"),
+        # Accelerators would otherwise multiply float32 matrices with three digits. A CPU keeps all,
+        # and asking for them there makes some products thirty times as slow.
+        jax.default_matmul_precision(None if devices.is_cpu() else "highest"),
         jax.default_device(devices.local()[0]) if elsewhere else contextlib.nullcontext(),
     ):
         yield
