@@ -132,7 +132,8 @@ def _pools(setup: Setup) -> bool:
 
 def with_lent(setup: Setup, features: Features) -> Features:
     own = features.series.take(features.rows)
-    return dataclasses.replace(features, lent=lending.lent(features.space, own, _pools(setup)))
+    lent = lending.lent(features.space, own, _pools(setup), features.lookup.inputs.holidays)
+    return dataclasses.replace(features, lent=lent)
 
 
 def _fresh(setup: Setup, features: Features) -> Part:

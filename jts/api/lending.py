@@ -11,6 +11,7 @@ from jts.blocks.automatic import HOLIDAY_LEVEL, group_season, own_season
 from jts.blocks.base import everything
 from jts.blocks.linear import Seasonal
 from jts.data.calendar import DAY, Calendar
+from jts.data.holidays import ANY, Holidays
 from jts.data.timeseries import TimeSeries
 from jts.inference import borrowing, design
 from jts.inference.bank import LENDERS
@@ -39,10 +40,11 @@ class Lent(NamedTuple):
         self, name: str, rows: np.ndarray, steps: np.ndarray, clock: np.ndarray
     ) -> np.ndarray:
         """The factors at those steps of each row, whose own clocks show `clock`."""
-        odd, places = borrowing.places(self.phases[rows, None] + clock, self.periods[name][0])
-        return self.seasons[name][
-            rows[:, None], np.where(steps < self.until[rows, None], odd, 2), places
-        ]
+        times, period = self.phases[rows, None] + clock, self.periods[name][0]
+        cycles = np.where(steps < self.until[rows, None], borrowing.places(times, period)[0], 2)
+        *ends, share = borrowing.between(times, period)
+        first, second = (self.seasons[name][rows[:, None], cycles, places] for places in ends)
+        return first + (second - first) * share
 
     def levels(
         self, rows: np.ndarray, wall: np.ndarray, off: np.ndarray
@@ -53,7 +55,7 @@ class Lent(NamedTuple):
         return np.where(off, self.weeks[rows[:, None], 6, parts], usual), usual
 
 
-def lent(space: Space, series: TimeSeries, lend: bool) -> Lent:
+def lent(space: Space, series: TimeSeries, lend: bool, holidays: Holidays | None) -> Lent:
     """As far as the model asks for it. Series `lend` to each other only where the method pools."""
     names, blocks = design.names_of(space.columns, space.places), list(everything(space.model))
     seasons = {b.period for b in blocks if isinstance(b, Seasonal)} | {
@@ -68,6 +70,11 @@ def lent(space: Space, series: TimeSeries, lend: bool) -> Lent:
         np.mean(values < 0, axis=1) <= STRAY_SHARE,
         np.array_split(np.arange(count), min(-(-values.size // AT_ONCE), count)),
     )
+    # A day off is no part of a season: next year it falls elsewhere, or on a Sunday.
+    off = np.zeros(len(clock), bool)
+    if holidays and HOLIDAY_LEVEL in names:
+        ticks = calendar.advance(np.array([start]), np.arange(len(clock)))
+        off = holidays.counts((ANY,), calendar, ticks[None])[0, :, holidays.before] > 0
     found, periods = {}, {}
     known: list = []
     for period in sorted(seasons):
@@ -78,11 +85,11 @@ def lent(space: Space, series: TimeSeries, lend: bool) -> Lent:
             continue
 
         def tallied(part: np.ndarray, period: float = period) -> np.ndarray:
-            times = clock[offsets[part, None] + np.arange(values.shape[1])]
-            shorter = np.ones(times.shape)
+            steps = offsets[part, None] + np.arange(values.shape[1])
+            times, shorter = clock[steps], np.ones(steps.shape)
             for length, table in known:
                 shorter *= table[part[:, None], 2, borrowing.places(times, length)[1]]
-            own = np.where(one_sided[part, None], np.maximum(values[part], 0), np.nan)
+            own = np.where(one_sided[part, None] & ~off[steps], np.maximum(values[part], 0), np.nan)
             return borrowing.tally(own, shorter, times, period)
 
         tallies = np.concatenate([tallied(part) for part in parts], axis=1)

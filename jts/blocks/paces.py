@@ -147,7 +147,6 @@ PRIORS: dict[Pace, Priors] = {
         drift=(0.02, 0.4),
         slots=(0.14, 15.0),
         slot_drift=(0.01, 0.6),
-        own=None,
         noise=(0.02, 1.0),
         volatility=(30, 1000),
     ),

@@ -28,6 +28,22 @@ def places(clock: np.ndarray, period: float) -> tuple[np.ndarray, np.ndarray]:
     return cycles.astype(np.intp) % 2, (rest * (size_of(period) / period)).astype(np.intp)
 
 
+def between(clock: np.ndarray, period: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The places on each side of each time, and how far it lies toward the second.
+
+    Where a place holds several steps, the season is a line through the places' middles.
+    """
+    size, place = size_of(period), places(clock, period)[1]
+    if period < 2 * size:
+        return place, place, np.zeros(place.shape, np.float32)
+    below, share = np.divmod((clock + 0.25) % period * (size / period) - 0.5, 1)
+    return (
+        below.astype(np.intp) % size,
+        (below.astype(np.intp) + 1) % size,
+        share.astype(np.float32),
+    )
+
+
 def tally(
     values: Float[np.ndarray, "n steps"],
     known: Float[np.ndarray, "n steps"],
