@@ -27,11 +27,11 @@ def run(config: Config, results: Results) -> None:
 
 
 def measure(config: Config, folder: Path) -> pd.DataFrame:
-    def forecast(table: pd.DataFrame, horizon: int = HORIZON) -> Run:
+    def forecast(table: pd.DataFrame, horizon: int = HORIZON, *more: object) -> Run:
         """With nothing cached."""
         table.to_parquet(source := folder / "table.parquet")
         command = [sys.executable, "-m", "jts", "forecast", source, "--horizon", horizon]
-        command += ["--device", config.device, "--precision", config.precision]
+        command += ["--device", config.device, "--precision", config.precision or "float64", *more]
         with tempfile.TemporaryDirectory() as cache:
             return timed([*command, "--out", folder / "out.parquet"], Path(cache))
 
@@ -41,6 +41,12 @@ def measure(config: Config, folder: Path) -> pd.DataFrame:
         table = simulated.monthly(count, steps, config.seed)
         table["y"] = table["y"].sample(frac=1 - missing, random_state=config.seed)
         rows.append(("jts", count, steps, missing, *forecast(table)[:2]))
+    table = simulated.monthly(many // 10, 120 + HORIZON, config.seed)
+    table["price"] = table["y"].sample(frac=1, random_state=config.seed).rank(pct=True).to_numpy()
+    later = table.index % (120 + HORIZON) >= 120
+    table[later].drop(columns="y").to_parquet(future := folder / "future.parquet")
+    done = forecast(table[~later], HORIZON, "--regressors", "price", "--future", future)
+    rows.append(("jts, with a regressor", many // 10, 120, 0, *done[:2]))
     rows.append(("jts", 1, 50_000, 0, *forecast(simulated.half_hourly(50_000), 336)[:2]))
 
     sample = simulated.monthly(config.sample, seed=config.seed)

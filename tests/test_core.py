@@ -60,6 +60,22 @@ def test_series_of_uneven_lengths_go_on_from_their_own_ends():
     )
 
 
+@pytest.mark.parametrize("one_by_one", [True, False], ids=["as on a CPU", "as on an accelerator"])
+def test_a_series_may_begin_and_end_anywhere_in_the_filters_blocks(one_by_one, monkeypatch):
+    monkeypatch.setattr("jts.kernels.lanes.BLOCK", 16)
+    monkeypatch.setattr("jts.kernels.devices.is_cpu", lambda: one_by_one)
+    y, lengths = Y.copy(), np.array([40, 32, 37])
+    y[1, :16], y[2, :19] = np.nan, np.nan
+
+    def job(values):
+        return core.fit(KEY, level(), core.Panel(values, lengths=lengths)).log_evidence
+
+    expected = [
+        exact(own[first:last]) for own, first, last in zip(y, (0, 16, 19), lengths, strict=True)
+    ]
+    np.testing.assert_allclose(jax.jit(job)(y), expected, rtol=1e-4)
+
+
 def test_the_log_likelihood_has_its_true_gradient():
     value, slope = jax.value_and_grad(lambda s: core.log_likelihood(level(s), core.Panel(Y)).sum())(
         0.4

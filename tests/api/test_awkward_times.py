@@ -29,6 +29,7 @@ def test_absent_rows_and_empty_values_are_both_missing_and_keep_the_phase():
     np.testing.assert_allclose(absent["mean"], MONTHLY.y[60:], atol=1.2)
 
 
+@pytest.mark.slow
 def test_a_series_is_forecast_from_its_last_row_even_if_empty():
     result = forecast(MONTHLY[:60].assign(y=MONTHLY.y[2:57]))
     assert result.when.tolist() == MONTHLY.when[60:].tolist()

@@ -40,6 +40,7 @@ def test_a_prior_combines_with_the_data_and_carries_into_the_forecast():
     )
 
 
+@pytest.mark.slow
 def test_a_sign_truncates_the_coefficient():
     flat = jts.Effect(b.Normal(0, 1e3), sign=-1)
     fit = jts.fit(SERIES, "Intercept()", regressors=PAST.assign(x=X[6:]), effects={"x": flat})
@@ -198,6 +199,7 @@ def test_an_effect_that_a_sign_denies_becomes_noise(shops):
     assert ((low < actual) & (actual < high)).mean() > 0.85
 
 
+@pytest.mark.slow
 def test_a_flags_component_is_measured_from_zero_though_it_is_on_in_the_first_row():
     promo = 1.0 * (np.arange(40) % 5 == 0)
     series = SERIES.with_values(PAST.y.to_numpy()[None] - 2 * X[:40] + 10 * promo)

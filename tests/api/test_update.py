@@ -187,6 +187,7 @@ def test_an_outlier_in_either_of_a_repeated_hour_is_set_aside(which):
     assert found["time"].tolist() == [hours[place]]
 
 
+@pytest.mark.slow
 def test_a_key_whose_accent_is_composed_differently_is_the_same_series():
     fit = jts.fit(
         jts.TimeSeries.from_array([[3.5, 4, 4, 6, 5, 7, 8, 7]], names=["K\u00f6ln"]), "RandomWalk()"

@@ -141,6 +141,7 @@ def test_a_hierarchy_of_constants():
     assert forecast(shops(np.full((6, 12), 2.0))).quantiles([0.9])[0, 0].tolist() == [12] * 6
 
 
+@pytest.mark.slow
 def test_leaves_with_no_values_or_infinite_ones_are_named(notes):
     values = sales()
     values[0], values[1, 20] = np.nan, np.inf

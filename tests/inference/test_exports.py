@@ -61,6 +61,7 @@ def test_a_shared_model_draws_one_future_for_its_group():
 
 
 @pytest.mark.parametrize("method", ["bank", pytest.param("mh", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_arviz_gets_coefficients_states_and_pointwise_likelihoods(method):
     y = np.where(np.arange(30) == 7, np.nan, Y[0])
     model = "RandomWalk(scale=LogUniform(1, 100)) + Regression('x', prior=Normal(0, 30)) + Noise(3)"

@@ -29,6 +29,7 @@ def given(sds):
     return stats.multivariate_normal(cov=covariance).logpdf(Y), means
 
 
+@pytest.mark.slow
 def test_a_spike_and_slab_is_the_sum_over_subsets():
     subsets = np.array(list(itertools.product([0, 1], repeat=3)))
     logs, means = map(np.array, zip(*(given(2.0 * subset) for subset in subsets), strict=True))

@@ -124,6 +124,7 @@ def test_help_imports_nothing_heavy(run):
     assert not imported & {"jax", "numpy", "pandas"}
 
 
+@pytest.mark.slow
 def test_using_jts_changes_no_global_setting_of_jax(run):
     script = """
 import sys, jax
