@@ -60,7 +60,7 @@ def test_a_shared_model_draws_one_future_for_its_group():
     assert np.corrcoef(np.log1p(found["forecast"][..., 1].T))[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("method", ["bank", pytest.param("mh", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["bank", "mh"])
 @pytest.mark.slow
 def test_arviz_gets_coefficients_states_and_pointwise_likelihoods(method):
     y = np.where(np.arange(30) == 7, np.nan, Y[0])
