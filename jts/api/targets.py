@@ -35,7 +35,7 @@ def read(
     table = SideTable.of(data, labels, calendar, "value", "sd", labels.value)
     name = labels.value if labels.value in table and "value" not in table else "value"
     own = [*labels.columns, labels.time, name, "start", "end", "sd"]
-    if unknown := [n for n in table.table.frame if n not in own and n.lower() not in NOTES]:
+    if unknown := [n for n in table.table.frame if n not in own and n.lower() not in (*NOTES, "")]:
         raise InputError(
             f"A table of targets has no use for {listing(unknown)}. Its columns may be"
             f" {listing(own, 12)}, and a note."

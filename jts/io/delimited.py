@@ -71,7 +71,7 @@ def _separator(lines: list[str], known: Collection[str]) -> str:
 
     scores = {separator: agreement(separator) for separator in SEPARATORS}
     # A table that goes with another may be one column, such as a list of dates.
-    if not (max(scores.values()) or known):
+    if not (max(scores.values()) or (known and lines)):
         raise InputError(
             "It needs a time column and a value column, with commas, semicolons or tabs between."
         )

@@ -41,6 +41,9 @@ def test_a_plan_is_the_same_as_a_command_after_an_update_and_as_a_config(folder,
     run(f"forecast past.csv {fitting} {plan} --out a.csv --save a.jts")
     (tmp_path / "none.csv").write_text("shop,month\n")
     (tmp_path / "one.csv").write_text("Month\n2022-01\n")
+    (tmp_path / "empty.csv").touch()
+    with pytest.raises(jts.InputError, match="time column"):
+        run(f"update a.jts june.csv --exclude empty.csv {plan} --out c.csv")
     run(f"update a.jts june.csv --exclude one.csv {plan} --out c.csv")
     run(f"update a.jts june.csv --exclude none.csv {plan} --changes changes.csv --out b.csv")
     (tmp_path / "plan.toml").write_text(
@@ -55,6 +58,14 @@ def test_a_plan_is_the_same_as_a_command_after_an_update_and_as_a_config(folder,
         np.testing.assert_allclose(found.query("shop == 'a'")[["q0.1", "q0.9"]], 1234.5)
     changes = pd.read_csv("changes.csv").query("observed")
     assert sorted(changes.now) == sorted(folder.sold[[29, 59]])
+
+
+def test_targets_take_the_date_order_and_may_end_in_a_separator(folder, tmp_path):
+    (tmp_path / "typed.csv").write_text("shop,start,end,value,\na,01/08/2023,01/09/2023,200,\n")
+    typed = "--given typed.csv --date-order dmy"
+    run(f"forecast past.csv --model '{MODEL}' --horizon 7 {typed} --out typed_out.csv")
+    table = pd.read_csv("typed_out.csv").query("shop == 'a'")
+    assert table["mean"][table.month.str[5:7].isin(["08", "09"])].sum() == pytest.approx(200, 1e-4)
 
 
 def test_a_report_is_one_small_page_on_which_text_stays_text(folder, tmp_path):

@@ -44,7 +44,9 @@ def parse(
         **{
             option: options.get(option) for option in ("time_unit", "duplicates", "absent", "total")
         },
-        **{"time": tuple(time), "decimal": decimal, "date_order": when.order},
+        **{"time": tuple(time), "decimal": decimal},
+        # An order that these dates did not need is for the tables that go with them.
+        date_order=when.order or options.get("date_order"),
         **{"periods": bool(long), "wide": len(values) > 1},
         percent=tuple(name for name in values if _is_in_percent(table.frame.get(name))) or None,
         value=tuple(values) if given.get("value") else None,
