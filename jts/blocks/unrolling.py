@@ -192,7 +192,7 @@ class Unrolling:
         if linear.design.size and not (demand.shocks.any() or demand.noise or linear.dynamic.size):
             # Waves that stand still need no state at each step.
             coefficients = start * jnp.sqrt(jnp.diag(space.initial.covariance))
-            parts = linear.known + (linear.owners * coefficients) @ linear.design.T
+            parts = linear.known + (linear.owners * coefficients[None]) @ linear.design.T
             return Path(parts.sum(axis=0), parts, linear.has_level)
         shocks = [self.noise() if moves else 0 * self.clock for moves in demand.shocks]
         states = kalman.generate(space, start, jnp.array(shocks).reshape(size, len(self.clock)).T)

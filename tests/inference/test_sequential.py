@@ -162,6 +162,7 @@ def test_the_generating_family_ranks_first_or_second(law):
 
 
 @pytest.mark.slow
+@jax.numpy_rank_promotion("allow")  # NumPyro's Categorical needs it
 def test_a_narrow_prior_with_no_quantiles_and_observations_that_are_categories():
     counts = np.array([300.0, 100, 50])
     learner = sequential.Learner(
