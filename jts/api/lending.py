@@ -20,6 +20,8 @@ from jts.inference.shared.groups import Groups
 from jts.inference.space import Space
 
 MOST_GROUPINGS = 12
+# A season of more steps, such as a year of days, is taken to be smooth.
+LONG = 100
 # Rows that are worked on at once hold about this many values.
 AT_ONCE = 2**20
 # A day off has a level for each of at most this many parts of the day.
@@ -100,7 +102,8 @@ def lent(space: Space, series: TimeSeries, lend: bool, holidays: Holidays | None
             )
         known.append((period, tables[own_season(period)]))
         for name in wanted:
-            found[name] = np.where(one_sided[:, None, None], tables[name], 1).astype(np.float32)
+            table = borrowing.steadied(tables[name]) if period > LONG else tables[name]
+            found[name] = np.where(one_sided[:, None, None], table, 1).astype(np.float32)
             periods[name] = np.full(count, period)
     weeks = np.ones((count, 7, 0), np.float32)
     if HOLIDAY_LEVEL in names:

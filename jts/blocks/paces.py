@@ -75,8 +75,8 @@ class Priors:
     own: Range | None = (0.0, 0.8)
     own_spread: Range = (0.05, 0.4)
     # The calendar.
-    day_of_month: Range = (0.045, 0.4)
-    day_of_year: Range = (0.03, 0.5)
+    day_of_month: Range = (0.01, 0.4)
+    day_of_year: Range = (0.01, 0.5)
     working_days: Range | None = (0.1, 1.0)
     holiday: Range = (0.3, 3)
     named: Range = (0.1, 3)
@@ -98,23 +98,24 @@ class Priors:
     count_chance: float = 0.85
     count_fast_chance: float = 0.1  # dispersion does much the same
     count_slope_chance: float = 0.2  # a lasting one makes a count grow without bound
-    dispersion: Range = (0.002, 2.0)
+    dispersion: Range = (0.0005, 2.0)
 
 
 PRIORS: dict[Pace, Priors] = {
     "monthly": Priors(
         level=(0.025, 0.7),
         damped=(0.004, 0.14),
-        damping=(0.45, 0.95),
+        damping=(0.45, 0.99),
         damped_chance=0.5,
         slope=(0.02, 0.4),
-        turning=(0.0003, 0.006),
+        turning=(0.0003, 0.02),
         slope_chance=0.8,
         fast=(0.1, 2.0),
         fast_steps=(0.8, 30),
         fast_chance=0.5,
-        fast_shifts=(1e-7, 3e-3),
-        slow=None,
+        slow=(0.01, 0.5),
+        slow_steps=(3, 40),
+        slow_shifts=(1e-4, 1e-2),
         season=(0.08, 6.0),
         drift=(0.04, 0.4),
         decay=(0, 1.8),
@@ -135,19 +136,20 @@ PRIORS: dict[Pace, Priors] = {
     ),
     "daily": Priors(year_slots=(0.1, 2.2)),
     "hourly": Priors(
-        level=(0.0006, 0.06),
+        level=(0.0002, 0.06),
         damped=None,
         slope=(0.0005, 0.03),
         turning=(1e-5, 1e-3),
         slope_chance=0.2,
         fast_steps=(3, 50),
         slow_steps=(50, 1300),
-        slow=(0.1, 5.0),
+        slow=(0.02, 5.0),
         season=(1, 15.0),
         drift=(0.02, 0.4),
         slots=(0.14, 15.0),
         slot_drift=(0.01, 0.6),
-        own=None,
+        own=(0.0, 1.0),
+        own_spread=(0.02, 0.3),
         noise=(0.02, 1.0),
         volatility=(30, 1000),
     ),

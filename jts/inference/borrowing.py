@@ -123,6 +123,12 @@ def own(tallies: Float[np.ndarray, "2 n 2 places"]) -> Float[np.ndarray, "n 3 pl
     return np.maximum(1 + _ratio(actual - expected, expected), LEAST_EFFECT)
 
 
+def steadied(factors: Float[np.ndarray, "*n places"]) -> Float[np.ndarray, "*n places"]:
+    """A running median of three places, which drops what moves about, such as Easter's week."""
+    before, after = np.roll(factors, 1, axis=-1), np.roll(factors, -1, axis=-1)
+    return factors.clip(np.minimum(before, after), np.maximum(before, after))
+
+
 def _spread(excess: np.ndarray, precision: np.ndarray) -> float:
     """The variance of true effects, from estimates of these precisions. Paule and Mandel's way."""
     spread = 0.0

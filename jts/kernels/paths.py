@@ -28,7 +28,7 @@ INDEPENDENT_COUNT = 3
 # Past this many steps × pairs of paths, the mixes of those errors are used again.
 MOST_MIXES = 2**15
 # Where the scale drifts, its future is no surer than this many errors would make it.
-SUREST = 12.0
+SUREST = 30.0
 # The latest scale returns to the usual one at this share of the pace at which it is forgotten.
 SCALE_RETURN = 0.1
 # Candidates that are weighed by their record are a forecast combination, whose spread overstates

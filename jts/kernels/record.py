@@ -23,6 +23,11 @@ LOSS_POWER = 0.6
 NARROWEST, WIDEST = -1.5, 0.7
 # The moves of the state keep at least this share of their part in an error's variance.
 LEAST_MOVES = 0.03
+# A lane's record overstates the errors of all lanes together, the more so the further ahead. So a
+# width is multiplied by the lead to this power.
+LEAD_POWER = -0.02
+# Past the leads that the record has seen, a variance takes this power of the model's growth.
+UNSEEN_GROWTH = 0.5
 
 
 class Ladder(NamedTuple):
@@ -118,7 +123,10 @@ def widths(
     knots = jnp.log(jnp.append(1, 0.6 + TYPICAL_LEAD * leads))
     ahead = jnp.log(jnp.arange(1, horizon + 1))
     between = jax.vmap(jnp.interp, (None, None, 1), 1)(ahead, knots, jnp.stack(logs))
-    factor, added = jnp.exp(2 * between.clip(NARROWEST, WIDEST)).astype(dtype), added[:horizon]
+    unseen = ((1 + added) / (1 + added[jnp.minimum(leads[-1] // 2, horizon)])).clip(1)[:horizon]
+    between = between.clip(NARROWEST, WIDEST) + LEAD_POWER * ahead[:, None]
+    factor = jnp.exp(2 * between).astype(dtype) * unseen ** (UNSEEN_GROWTH - 1)
+    added = added[:horizon]
     total = factor * (1 + added)
     moves = ((total - 1) / (added + 1e-6)).clip(LEAST_MOVES * factor, factor)
     return jnp.sqrt(moves), jnp.sqrt(
