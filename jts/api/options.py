@@ -45,7 +45,7 @@ BANKS: dict[Pace, Bank] = {
         _SHARED, trust=40.0, memory=400.0, leads=(3, 10, 31), generations=4
     ),
     "hourly": dataclasses.replace(
-        _SHARED, trust=45.0, memory=1500.0, leads=(5, 25, 121), agreement=0.1, generations=4
+        _SHARED, trust=30.0, memory=1500.0, leads=(5, 25, 121), agreement=0.2, generations=4
     ),
 }
 

@@ -136,7 +136,7 @@ PRIORS: dict[Pace, Priors] = {
     ),
     "daily": Priors(year_slots=(0.1, 2.2)),
     "hourly": Priors(
-        level=(0.0002, 0.06),
+        level=(0.0002, 0.03),
         damped=None,
         slope=(0.0005, 0.03),
         turning=(1e-5, 1e-3),
@@ -148,9 +148,11 @@ PRIORS: dict[Pace, Priors] = {
         drift=(0.02, 0.4),
         slots=(0.14, 15.0),
         slot_drift=(0.01, 0.6),
-        own=(0.0, 1.0),
-        own_spread=(0.02, 0.3),
+        week=(0.1, 1.5),
+        season_chance=0.95,
+        slots_chance=0.95,
+        slow_shifts=(1e-7, 1e-3),
         noise=(0.02, 1.0),
-        volatility=(30, 1000),
+        volatility=(20, 500),
     ),
 }
