@@ -85,11 +85,13 @@ class Split(NamedTuple):
         return Split(task, history, future, past, ticks, actual)
 
     def forecast(self, **more) -> jts.Forecast:
+        return jts.forecast(self.fit(**more), self.task.horizon)
+
+    def fit(self, **more) -> jts.Fit:
         task, known = self.task, pd.concat([self.history, self.future]).drop(columns="y")
         options = {"season": task.season, "hierarchy": task.hierarchy, "holidays": task.holidays}
         leaves = _series(task.model_copy(update={"hierarchy": None}), self.history)
-        fit = jts.fit(leaves, regressors=known if task.regressors else None, **options, **more)
-        return jts.forecast(fit, task.horizon)
+        return jts.fit(leaves, regressors=known if task.regressors else None, **options, **more)
 
     def command(self, folder: Path) -> list:
         """The same as a command, which writes jts.parquet into `folder`."""

@@ -16,10 +16,12 @@ lazy from jts.api.backtest import Backtest, backtest
 lazy from jts.api.changes import changes
 lazy from jts.api.combine import combine
 lazy from jts.api.compare import Comparison, compare
-lazy from jts.api.decompose import Decomposition, changepoints, decompose
+lazy from jts.api.decompose import Decomposition, changepoints, decompose, regimes
 lazy from jts.api.drawing import forecast
 lazy from jts.api.fit import fit
 lazy from jts.api.forecast import Forecast
+lazy from jts.api.impact import Impact, impact
+lazy from jts.api.nowcasting import nowcast
 lazy from jts.api.reconcile import Reconciled, reconcile
 lazy from jts.api.results import Fit
 lazy from jts.api.search import search
@@ -53,6 +55,7 @@ __all__ = [
     "Forecast",
     "Hierarchy",
     "Holidays",
+    "Impact",
     "InputError",
     "Metropolis",
     "Reconciled",
@@ -72,14 +75,17 @@ __all__ = [
     "decompose",
     "fit",
     "forecast",
+    "impact",
     "kalman",
     "likelihoods",
     "load",
     "nested",
+    "nowcast",
     "numpyro_model",
     "plot",
     "read",
     "reconcile",
+    "regimes",
     "report",
     "running",
     "save",

@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jts.blocks import completion
 from jts.blocks.base import Block
 from jts.data.panel import Panel
 from jts.errors import InputError, require_count
@@ -32,6 +33,7 @@ from jts.inference.density import Data, Density
 from jts.inference.forecasting import Past
 from jts.inference.methods import Method
 from jts.inference.posterior import Posterior
+from jts.inference.shared import collapsed
 from jts.inference.shared.groups import Groups
 from jts.inference.space import Space
 from jts.inference.tables import Chunked, Table, Whole, gathered
@@ -146,23 +148,34 @@ def components(
 def log_likelihood(model: Block, panel: Panel) -> Float[Array, " series"]:
     """Of a model whose parameters are all numbers, which may be traced, as they are under `grad`.
 
-    Gaussian states are integrated out. An open level leaves the first value out.
+    Gaussian states and regimes are integrated out. An open level leaves the first value out. With
+    a `Factor`, the result is for each group, and a number may be an array with one for each series.
     """
-    leaves, structure = jax.tree.flatten(model)
-    space = Space.of(jax.tree.unflatten(structure, [0.5 if is_traced(x) else x for x in leaves]))
-    density, panel = Density.of(space), panel.completed()
-    if space.bank_only or space.shared or space.scale_free or density.dimensions(1):
+    leaves, structure = jax.tree.flatten(completion.identified(model))
+    stand_ins = [np.array(0.5) if is_traced(x) or np.ndim(x) else x for x in leaves]
+    density, panel = Density.of(space := Space.of(jax.tree.unflatten(structure, stand_ins))), panel.completed()
+    factored = collapsed.suits(density) and not space.names
+    if not factored and (space.bank_only or space.shared or space.scale_free or density.dimensions(1)):
         raise InputError(
             "log_likelihood takes a number for each parameter, and only states that are Gaussian."
             " See numpyro_model for other models."
         )
-    own = jax.tree.unflatten(jax.tree.structure(space.model), leaves)
+    groups = Groups(pd.DataFrame(panel.keys, range(len(panel.values)))) if factored else None
+    members = groups and collapsed.members(density, groups, None)
+    return _log_likelihood(leaves, panel, filtering.measured(space, panel), members, density)
 
-    def one(row: Panel, measured: tuple) -> Array:
-        data = Data.of(space, row, measured)
-        return density.of_numbers(own, data) + sampling.log_jacobian(space, row, measured)
 
-    return jax.vmap(one)(panel, filtering.measured(space, panel))
+@functools.partial(compiling.jit, static_argnames="density")
+def _log_likelihood(
+    numbers: list, panel: Panel, measured: tuple, members: Array | None, density: Density
+) -> Array:
+    model, space = jax.tree.unflatten(jax.tree.structure(density.space.model), numbers), density.space
+    data = jax.vmap(functools.partial(Data.of, space))(panel, measured)
+    slopes = jax.vmap(functools.partial(sampling.log_jacobian, space))(panel, measured)
+    if members is None:
+        return jax.vmap(functools.partial(density.of_numbers, model))(data) + slopes
+    slopes = jnp.sum(slopes[members] * (members >= 0), axis=1)
+    return collapsed.of_numbers(model, density, data, members) + slopes
 
 
 def _space(model: Block) -> Space:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
 
-from jts.api import display, fitting, status
+from jts.api import display, fitting, nodes, status
 from jts.api.fit import series_of
 from jts.api.inputs import Inputs
 from jts.api.options import Options, Setup, with_inputs
@@ -20,13 +20,14 @@ from jts.api.status import Status
 from jts.api.tables import with_keys
 from jts.blocks.base import Block
 from jts.blocks.language import parse
-from jts.blocks.observations import Observation
 from jts.data.panel import Panel
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError, require_count
 from jts.inference import filtering, methods, sampling
 from jts.inference.density import Data, Density
 from jts.inference.importance import Effort, normalised
+from jts.inference.shared import collapsed
+from jts.inference.shared.groups import Groups
 from jts.inference.space import Space
 from jts.kernels.batching import take
 from jts.kernels.precision import eagerly, key_or_default
@@ -119,6 +120,7 @@ def compare(
     """The evidence for each model, from all the values of each series. They start out equal.
 
     `regressors` and `holidays` are as in `jts.fit`. If no model names one of them, all have it.
+    If one has a `Factor`, the evidence on each row is that of the whole table.
 
     >>> jumpy = TimeSeries.from_array([1.0, 1.2, 0.9, 1.1, 1.0, 4.1, 3.9, 4.0, 4.2, 3.8])
     >>> compare(jumpy, ["Intercept()", "Changepoint(Intercept(), Intercept())"]).best
@@ -131,17 +133,22 @@ def compare(
         tuple(map(parse, models)),
     )
     blocks = tuple(with_inputs(model, inputs, blocks) for model in blocks)
-    if len({isinstance(model, Observation) for model in blocks}) > 1:
+    if len({Space.of(model).observed for model in blocks}) > 1:
         raise InputError(
             "Some of these models give probabilities of counts, and others densities. Those cannot"
             " be weighed against each other: compare them by backtest."
         )
+    if together := any(Space.of(model).factored for model in blocks):
+        series = nodes.on_one_grid(series)
     floors = np.full(len(series.names), -np.inf)
     found = [
         evidences(series, inputs, model, floors, EFFORT, key)
         for model in track(blocks, "Comparing")
     ]
     logs, errors = np.stack(found, axis=2)
+    if together:
+        logs, errors = (np.nansum(x, axis=0) + 0 * x for x in (logs, errors**2))
+        errors = np.sqrt(errors)
     return checked(Comparison(series, blocks, logs, errors, np.zeros(len(blocks)), inputs))
 
 
@@ -191,8 +198,11 @@ def evidences(
             raise InputError(
                 "Censored, Either, Counts and Volatility have only rough evidence. Use backtest."
             )
-        if space.shared:
-            raise InputError("Models that share have no evidence series by series. Use backtest.")
+        if (space.shared and not collapsed.suits(Density.of(space))) or space.mixed:
+            raise InputError(
+                "Models that share more than linear factors, or mix frequencies, have no evidence"
+                " here. Use backtest."
+            )
         if len(space.transforms) > 1:
             raise InputError("To compare transforms, give a model for each: Transformed(m, 'log').")
         wanted = ~np.isnan(floors) & np.isin(status.assess(values), status.INFERRED)
@@ -209,7 +219,11 @@ def evidences(
         table = fitting.with_lent(setup, features).history().singly(1.0)
         measured = table.measured(functools.partial(filtering.measured, space))
         data, offsets = table.map(_prepared, space, np.arange(len(table)), measured)
-        for member, row in enumerate(track(features.rows.tolist(), "Weighing")):
+        if space.shared:
+            groups = Groups(series.labels.take(features.rows).texts())
+            whole, error = sampling.joint_log_evidence(key, density, data, groups)
+            found[:, features.rows] = [[whole / len(table)], [error / len(table) ** 0.5]]
+        for member, row in enumerate(track([] if space.shared else features.rows.tolist(), "Weighing")):
             own = effort._replace(floor=floors[row] - offsets[member])
             stream = jax.random.fold_in(key, features.hashes[member] % 2**32)
             found[:, row] = sampling.log_evidence(

@@ -1,7 +1,8 @@
-"""`decompose` and `changepoints`: a fit or a forecast in its parts."""
+"""`decompose`, `changepoints` and `regimes`: a fit or a forecast in its parts."""
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from jts.api.results import Fit
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
 from jts.blocks.base import everything
 from jts.blocks.nonlinear import Changepoint
+from jts.blocks.switching import Switching
 from jts.data.labels import Key
 from jts.data.text import TEXT
 from jts.errors import InputError, require_count
@@ -23,7 +25,7 @@ from jts.kernels import devices
 from jts.kernels.batching import concatenate
 from jts.kernels.precision import eagerly, key_or_default
 
-NOISE = "noise"
+NOISE, REGIME = "noise", re.compile(r"regime \d+( of switch \d+)?")
 USUAL_DRAWS, FEWEST_DRAWS, MOST_DRAWS = 256, 32, 2**14
 # Draws × steps of one series.
 USUAL_DRAWN, MOST_DRAWN = 2**23, 2**25
@@ -169,6 +171,21 @@ def changepoints(fit: Fit) -> pd.DataFrame:
     return fit.series.labels.native(
         timed(fit.series.labels, rows, fit.series.calendar.index(ticks), table)
     )
+
+
+def regimes(fit: Fit, key: PRNGKeyArray | None = None) -> pd.DataFrame:
+    """The keys, the time, each `regime` and its `probability`, given all of the series' values."""
+    if not (isinstance(fit, Fit) and Space.of(fit.model).has(Switching)):
+        raise InputError("regimes takes the fit of a model that has a Switching block.")
+    blocks, data = [], fit.series
+    with devices.using(*fit.runtime), eagerly():
+        for row, ticks, parts in decompose(fit, key)._past(()):
+            for name in filter(REGIME.fullmatch, parts):
+                own = np.full(len(ticks), row), ticks, np.full(len(ticks), name, object)
+                blocks.append((*own, parts[name].mean(axis=0)))
+    rows, ticks, names, chances = concatenate(sorted(blocks, key=lambda block: block[0][0]))
+    table = pd.DataFrame({"regime": pd.array(names, TEXT), "probability": chances})
+    return data.labels.native(timed(data.labels, rows, data.calendar.index(ticks), table))
 
 
 def _first(fit: Fit, row: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
-from jts.api import fitting, nodes
+from jts.api import fitting, frequencies, nodes
 from jts.api.inputs import Inputs, report_weak
 from jts.api.limits import Limits
 from jts.api.options import Options, checked_season, report_seasons, seasons_of
@@ -103,6 +103,8 @@ def fit(
     shared = model is not None and Space.of(model).shared
     if shared and reconcile not in (None, "bottom_up"):
         raise InputError("A model that shares is fitted to the leaves, which are added bottom_up.")
+    if model is not None and Space.of(model).mixed and (hierarchy is not None or hosts):
+        raise InputError("MixedFrequency takes no hierarchy, and one host.")
     inputs = Inputs.of(series, regressors, effects, holidays)
     series = inputs.holidays.dating(series) if inputs.holidays else series
     inputs = dataclasses.replace(inputs, limits=Limits.of(series, bounds, exclude, censored))
@@ -157,7 +159,8 @@ def fit_with(
     elif hosts:
         setup, outcome = cluster.fitted(data, options)
     else:
-        series = nodes.on_one_grid(data) if setup.space.shared else data
+        series = nodes.on_one_grid(data) if setup.space.shared or setup.space.mixed else data
+        series = frequencies.dated_by_ends(series, mixed) if (mixed := setup.space.mixed) else series
         lookup = options.inputs.lookup(series.labels, series.calendar, None)
         outcome = fitting.fitted(setup, series, 0, lookup, part)
     report(series.labels, outcome.status, sums_expected=setup.space.shared)

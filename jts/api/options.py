@@ -80,15 +80,15 @@ class Options:
     reconcile: str | None = None
     ended: Ended = None
 
-    def setup(self, series: TimeSeries) -> Setup:
+    def setup(self, series: TimeSeries, sparse: bool = False) -> Setup:
+        """`sparse` is as in `Known`."""
         if self.model is not None:
             model = with_inputs(self.model, self.inputs)
             return Setup(
                 model, methods.chosen(self.method, Space.of(model)), self.allow_negative, self.key
             )
         periods, known = seasons_of(series, self.season), self.inputs.known(series)
-        if self.hierarchy:
-            known = known._replace(company=True)
+        known = known._replace(company=known.company or bool(self.hierarchy), sparse=sparse)
         method = self.method or automatic_bank(pace(periods, known.days), periods)
         return Setup(
             automatic(periods, not self.allow_negative, known),

@@ -15,8 +15,10 @@ from jts.api import fitting, status
 from jts.api.compare import with_inputs_of
 from jts.api.features import Features
 from jts.api.options import Setup, with_inputs
-from jts.blocks.base import Block
+from jts.blocks import sharing
+from jts.blocks.base import Block, everything
 from jts.blocks.language import parse
+from jts.blocks.vectors import Factor
 from jts.data import layout
 from jts.data.labels import Labels
 from jts.data.panel import Panel
@@ -34,6 +36,8 @@ from jts.kernels.precision import eagerly, is_traced, key_or_default
 from jts.kernels.transforms import Transform
 lazy from jts.inference import sites
 
+# With no series to go by, levels that are parameters have this sd.
+LEVELS = 3.0
 MOST_STEPS, MOST_DRAWS, MOST_VALUES = 10**6, 10**6, 2**26
 
 
@@ -60,6 +64,7 @@ def simulate(
 
     The overall scale is 1, and a level left open starts at 0. With `like`, one series, they are its
     typical step and its first value, and the draws have its times, `regressors` and `holidays`.
+    All draws have the same `Factor`, each with a loading of its own.
 
     >>> simulate("Poisson(RandomWalk())", 50, draws=3).series.shape
     (3, 50)
@@ -79,6 +84,8 @@ def simulate(
         transform = measures.transform._replace(knee=np.full(1, np.inf))
         if like is None:
             data, level = data._replace(size=1.0, step=1.0, low=1.0, high=1.0, borrowed=1.0), 0.0
+            if density.space.own_units:
+                data = data._replace(centre=0.0, spread=LEVELS)
             measures, transform = _plain(density.space, measures)
         parameters, mean, drawn = jax.device_get(_simulate(key, data, level, density, draws))
     if np.isnan(drawn).any():
@@ -173,7 +180,9 @@ def _features(
 
 def _one_series(features: Features) -> tuple[Density, int, Data, Measures]:
     """From its first value on, whose position comes too, and in the model's own units."""
-    if (density := Density.of(features.space)).space.shared or len(features.rows) != 1:
+    density, model = Density.of(features.space), features.space.model
+    keyed = any(block.by for block in everything(model)) or sharing.is_shared(model, but=Factor)
+    if keyed or len(features.rows) != 1:
         raise InputError("This takes one series, and a model with no by=, Shared or Pooled.")
     first = int(np.argmax(~np.isnan(features.series.rows.values[0])))
     panel = features.history(starts=first).measured(lambda panel: panel)
@@ -202,4 +211,13 @@ def _data(row: Any, measured: tuple, space: Space) -> Data:
 
 @functools.partial(compiling.jit, static_argnames=("density", "draws"))
 def _simulate(key: PRNGKeyArray, data: Data, level: Array, density: Density, draws: int) -> tuple:
-    return over_draws(lambda own: density.simulate(own, data, level), jax.random.split(key, draws))
+    size = density.dimensions(len(data.clock))
+
+    def one(own: PRNGKeyArray) -> tuple:
+        first, second = jax.random.split(own)
+        z = jax.random.normal(first, (size,))
+        if density.space.shared:
+            z = jnp.where(density.shared_scores(len(data.clock)), jax.random.normal(key, (size,)), z)
+        return density.simulate(second, z, data, level)
+
+    return over_draws(one, jax.random.split(key, draws))

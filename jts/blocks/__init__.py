@@ -1,5 +1,6 @@
 """The grammar of structural models: blocks that compose with `+` and nest as parameters."""
 
+from jts.blocks.arma import ARMA
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block, Role, parameter
 from jts.blocks.completion import state_space
@@ -33,15 +34,23 @@ from jts.blocks.nonlinear import (
     record,
     tanh,
 )
-from jts.blocks.observations import Bernoulli, Counts, NegativeBinomial, Poisson
+from jts.blocks.observations import Bernoulli, Counts, NegativeBinomial, Poisson, SelfExciting
 from jts.blocks.priors import Horseshoe, LogUniform, Normal, Relative, SpikeAndSlab, Uniform
 from jts.blocks.regression import Bend, Delay, Interaction, Offset, Profile, Regression
 from jts.blocks.robust import Shifts, Slots, Spikes, Volatility
 from jts.blocks.sharing import Pooled
+from jts.blocks.switching import Switching
 from jts.blocks.transformed import Censored, Either, Transformed
+from jts.blocks.vectors import CorrelatedNoise, Factor, MixedFrequency
 
 __all__ = [
     "AR1",
+    "ARMA",
+    "CorrelatedNoise",
+    "Factor",
+    "MixedFrequency",
+    "SelfExciting",
+    "Switching",
     "MA1",
     "Bend",
     "Bernoulli",

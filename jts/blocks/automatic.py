@@ -9,7 +9,7 @@ from jts.blocks.linear import AR1, Intercept, Maybe, MeanReverting, RandomWalk, 
 from jts.blocks.nonlinear import StudentT
 from jts.blocks.observations import Counts
 from jts.blocks.paces import DENSE, PRIORS, Pace, Priors, Range, pace
-from jts.blocks.priors import LogUniform, Normal, Relative, Uniform
+from jts.blocks.priors import Horseshoe, LogUniform, Normal, Relative, Uniform
 from jts.blocks.regression import Bend, Delay, Effect, Interaction, Profile, Regression
 from jts.blocks.robust import Shifts, Slots, Spikes, Volatility
 from jts.blocks.transformed import Censored, Either, Transformed
@@ -31,6 +31,7 @@ class Known(NamedTuple):
     holidays: tuple[str, ...] = ()  # the columns that count any holiday, and the days around one
     named_holidays: int = 0  # slots
     company: bool = False  # there are other series, to lend their seasons
+    sparse: bool = False  # the regressors are controls, of which few may matter
 
 
 def group_season(period: float) -> str:
@@ -172,7 +173,11 @@ class _Writer:
     def _regressors(self) -> Iterator[Block]:
         p, (days, effects, smooth, *_) = self.priors, self.known
         prior = self.normal(p.effect)
-        if plain := [name for name, effect in effects.items() if effect == Effect()]:
+        plain = [name for name, effect in effects.items() if effect == Effect()]
+        if plain and self.known.sparse:
+            yield Regression(*plain, prior=Relative(Horseshoe(self.size(p.control).value)))
+            smooth = ()
+        elif plain:
             yield Regression(*plain, prior=prior, drift=self.size(p.effect_drift), pooled=True)
         yield from (e.block(name, prior, True) for name, e in effects.items() if name not in plain)
         if smooth:

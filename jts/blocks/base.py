@@ -9,7 +9,7 @@ import dataclasses
 import enum
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import equinox as eqx
@@ -79,6 +79,9 @@ class Timeline(Protocol):
     def slots(self, place: Place) -> Array:
         """The slot of each step, or −1."""
 
+    def regime(self, block: Any) -> tuple[float, ...]:
+        """1 for the regime that a `Switching` block is in, and 0 for its others."""
+
 
 def parameter(role: Role, default: Parameter, landscape: Landscape = Landscape.SMOOTH) -> Parameter:
     """Declare a block's parameter, with the prior that stands in when it is left out."""
@@ -95,6 +98,9 @@ class Block(eqx.Module):
     positive: ClassVar[bool] = False  # it always is, so it can be a scale
     noisy: ClassVar[bool] = False  # it is white noise, so no `Noise` is implied
     filtered: ClassVar[bool] = False  # the bank's filter takes it as a term, without unrolling it
+    # A model that has it takes its levels and coefficients as parameters, and not as states.
+    draws_constants: ClassVar[bool] = False
+    each_series: ClassVar[tuple[str, ...]] = ()  # the parameters that its `by` does not share
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -117,6 +123,14 @@ class Block(eqx.Module):
         """What stands in for a parameter that is left out."""
         return field.metadata["default"]
 
+    def length(self, field: dataclasses.Field) -> int | None:
+        """How many numbers a parameter holds, if it is a tuple."""
+        return None
+
+    def from_prior(self, field: dataclasses.Field, draws: tuple) -> tuple:
+        """Such a tuple, from as many draws of the one prior that was given for it."""
+        return draws
+
     @property
     def label(self) -> str:
         """The block in plain words, for summaries."""
@@ -138,7 +152,8 @@ class Block(eqx.Module):
             for field in dataclasses.fields(self)
             if (value := getattr(self, field.name)) is not field.default and field.name != "by"
         ]
-        words += [] if self.by is None else [spelled_by(self.by)]
+        usual = self.__dataclass_fields__["by"].default
+        words += [] if self.by is None or self.by == usual else [spelled_by(self.by)]
         return f"{type(self).__name__}({', '.join(words)})"
 
     def __check_init__(self) -> None:
@@ -147,7 +162,14 @@ class Block(eqx.Module):
                 where = f"{type(self).__name__}'s {field.name}"
                 role = field.metadata["role"]
                 several = role is Role.CONSTANT and bool(self.coefficients)
-                _check(where, getattr(self, field.name), role, several)
+                value, length = getattr(self, field.name), self.length(field)
+                listed = length is not None and isinstance(value, tuple)
+                if listed and len(value) != length:
+                    raise InputError(f"{where} takes {length} numbers, and not {len(value)}.")
+                for each in value if listed else [value]:
+                    if length is not None and isinstance(each, Block):
+                        raise InputError(f"{where} takes numbers or priors, and no blocks.")
+                    _check(where, each, role, several)
 
 
 class Sum(Block):
@@ -178,6 +200,21 @@ def children(block: Block) -> Iterator[Block]:
         yield from (
             v for v in (value if isinstance(value, tuple) else [value]) if isinstance(v, Block)
         )
+
+
+def with_children(block: Block, change: Callable[[Block], Block]) -> Block:
+    """With `change` of each block that is directly inside it."""
+    changes: dict[str, Any] = {}
+    for field in dataclasses.fields(block):
+        if isinstance(value := getattr(block, field.name), Block):
+            changes[field.name] = change(value)
+        elif are_blocks(value):
+            changes[field.name] = tuple(map(change, value))
+    return dataclasses.replace(block, **changes)
+
+
+def are_blocks(value: Any) -> bool:
+    return isinstance(value, tuple) and any(isinstance(each, Block) for each in value)
 
 
 def everything(model: Block) -> Iterator[Block]:

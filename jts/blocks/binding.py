@@ -11,12 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
-from jts.blocks.base import Block, Landscape, Parameter, Role, Sum, Units, everything
+from jts.blocks import sharing
+from jts.blocks.base import Block, Landscape, Parameter, Role, Sum, Units, are_blocks, everything
 from jts.blocks.keyed import By, Keyed, Owner, Parts, Shared
-from jts.blocks.linear import Intercept, Maybe, Moving, OpenLevel, Zero
+from jts.blocks.linear import AnyPhase, Given, Intercept, Maybe, Moving, OpenLevel, Zero
 from jts.blocks.nonlinear import Nonlinear
 from jts.blocks.observations import Observation
-from jts.blocks.priors import Normal, Relative, Sparse, SpikeAndSlab, Uniform, quantiles
+from jts.blocks.priors import (
+    Normal,
+    Relative,
+    Sparse,
+    SpikeAndSlab,
+    Uniform,
+    from_scores,
+    quantiles,
+)
 from jts.errors import InputError
 from jts.kernels.precision import eagerly
 
@@ -57,7 +66,7 @@ def survey(model: Block, signs: bool = False) -> Survey:
         priors[name] = prior
         return 0.5
 
-    binder = _Binder(note, 1.0, signs)
+    binder = _Binder(note, 1.0, signs, draws_constants(model))
     # The first level left open is flat, and so needs no overall scale.
     binder.block(model, "", Units(1.0, level=(0.0, 1.0)))
     special = any(
@@ -83,8 +92,12 @@ def bind(
 
     With `signs`, a coefficient that has a sign is a parameter too, and is not integrated out.
     """
-    binder = _Binder(sample, span, signs)
+    binder = _Binder(sample, span, signs, draws_constants(model))
     return Bound(binder.block(model, "", units), binder.values)
+
+
+def draws_constants(model: Block) -> bool:
+    return any(block.draws_constants for block in everything(model))
 
 
 def term_names(parts: tuple[Block, ...]) -> list[str]:
@@ -101,6 +114,7 @@ class _Binder:
     sample: Sampler
     span: Any
     signs: bool
+    draws: bool  # as in `Block.draws_constants`
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     landscapes: dict[str, Landscape] = dataclasses.field(default_factory=dict)
     owners: dict[str, Owner] = dataclasses.field(default_factory=dict)
@@ -110,6 +124,9 @@ class _Binder:
     absolute: bool = False
     centred: bool = True
     moving: bool = False  # a block stands for a number
+    # While regimes are put in order: how many are left, and the last one's quantile.
+    unordered: int = 0
+    quantile: Any = 0.0
 
     def block(self, block: Block, path: str, units: Units) -> Block:
         if isinstance(block, Sum):
@@ -120,24 +137,17 @@ class _Binder:
     def term(self, block: Block, path: str, units: Units) -> Block:
         self.absolute |= units.of_data and isinstance(block, Nonlinear | Observation)
         fields, changes = dataclasses.fields(block), {}
-        outer, self.by = self.by, self.by if block.by is None else block.by
-        self.absolute |= block.by is not None
+        outer, inner_by = self.by, self.by if block.by is None else block.by
+        self.absolute |= block.by is not None or block.draws_constants
         # Blocks come in their place, unless their units depend on the parameters.
         held_last = type(block).inside is not Block.inside
         for field in sorted(fields, key=lambda field: held_last and "role" not in field.metadata):
             value, name = getattr(block, field.name), path + field.name
+            self.by = outer if field.name in block.each_series else inner_by
             if "role" in field.metadata:
-                self.landscapes[name] = field.metadata["landscape"]
-                if isinstance(value, Block) and field.metadata["role"] is not Role.SIGNAL:
-                    changes[field.name] = self.varying(value, field, name, units)
-                else:
-                    value = block.default(field) if value is None else value
-                    role = field.metadata["role"]
-                    changes[field.name] = (
-                        self.coefficients(value, block, name, units)
-                        if role is Role.CONSTANT and block.coefficients
-                        else self.parameter(value, role, name, units)
-                    )
+                changes[field.name] = self.field(block, field, name, units)
+            elif are_blocks(value):
+                changes[field.name] = self.regimes(value, path, units)
             elif isinstance(value, Block):
                 inner = block.inside(units, changes)
                 if isinstance(block, Maybe) and not isinstance(value, Sum):
@@ -147,6 +157,54 @@ class _Binder:
                     changes[field.name] = self.block(value, f"{name}." if several else path, inner)
         self.by = outer
         return dataclasses.replace(block, **changes)
+
+    def field(self, block: Block, field: dataclasses.Field, name: str, units: Units) -> Parameter:
+        value, role = getattr(block, field.name), field.metadata["role"]
+        self.landscapes[name] = field.metadata["landscape"]
+        if isinstance(value, Block) and role is not Role.SIGNAL:
+            return self.varying(value, field, name, units)
+        if value is None:
+            value = sharing.without_overall_scale(block.default(field), self.draws)
+        if (length := block.length(field)) is not None:
+            return self.several(value, block, field, [f"{name}.{n + 1}" for n in range(length)])
+        if role is Role.CONSTANT and block.coefficients:
+            return self.coefficients(value, block, name, units)
+        found = self.parameter(value, role, name, units)
+        if role is not Role.CONSTANT or not self.draws:
+            return found
+        if field.name == "initial" or isinstance(found, AnyPhase):
+            return Normal(found.loc, found.scale) if isinstance(found, OpenLevel) else found
+        return Given(self.constant(value, found.loc, found.scale, name), _array(0.0))
+
+    def several(self, value: Parameter, block: Block, field: Any, names: list[str]) -> tuple:
+        if isinstance(value, tuple):
+            return tuple(map(self.number, value, names))
+        draws = tuple(self.number(value, name) for name in names)
+        found = draws if isinstance(value, numbers.Real) else block.from_prior(field, draws)
+        self.values |= {n: own for n, own in zip(names, found, strict=True) if n in self.values}
+        return found
+
+    def regimes(self, blocks: tuple[Block, ...], path: str, units: Units) -> tuple[Block, ...]:
+        """Those that are written alike are put in the order of their first free parameter.
+
+        Otherwise the posterior would have a mode for each way to number them.
+        """
+        alike, used, found, quantile = len(set(map(repr, blocks))) == 1, self.levelled, [], 0.0
+        for number, block in enumerate(blocks):
+            self.levelled = list(used)
+            self.unordered, self.quantile = alike * (len(blocks) - number), quantile
+            found.append(self.block(block, f"{path}{number + 1}.", units))
+            self.unordered, quantile = 0, self.quantile
+        return tuple(found)
+
+    def constant(self, given: Parameter, loc: Any, scale: Any, name: str) -> Any:
+        """A draw from a Gaussian prior, which would otherwise be integrated out."""
+        prior = given.value if isinstance(given, Relative) else given
+        if not (_is_gaussian(prior) or isinstance(prior, Sparse)):
+            return loc
+        name += ".deviation" * (name in self.values)
+        self.values[name] = loc + scale * self.number(Normal(0.0, 1.0), name)
+        return self.values[name]
 
     def varying(self, block: Block, field: dataclasses.Field, name: str, units: Units) -> Parameter:
         """A block in the place of a number."""
@@ -174,7 +232,10 @@ class _Binder:
                 return self.block(value, f"{name}.", units)
             if _is_zero(value):
                 return Zero()
-            return Intercept(self.parameter(value, Role.CONSTANT, name, units))
+            found = self.parameter(value, Role.CONSTANT, name, units)
+            if self.draws:
+                found = Given(self.constant(value, found.loc, found.scale, name), _array(0.0))
+            return Intercept(found)
         if role is Role.RATIO:
             return self.number(value, name)
         relative = isinstance(value, Relative)
@@ -192,17 +253,19 @@ class _Binder:
         loc, scale = (value.loc, value.scale) if _is_gaussian(value) else (value, 0.0)
         self.centred &= _is_zero(loc) or not units.of_data
         kind = type(value) if isinstance(value, Normal) else Normal
-        return kind(self.number(loc, name, unit), self.number(scale, f"{name}.scale", unit))
+        loc = self.number(loc, name, unit)
+        return kind(loc, self.number(scale, f"{name}.scale", unit, leads=False))
 
     def coefficients(self, value: Parameter, block: Any, name: str, units: Units) -> Normal:
         """One prior for several. Unless it is Gaussian, each has its own mean or sd in a tuple."""
         paths = [f"{name.rpartition('.')[0]}.{each}" for each in block.coefficients]
         prior = value.value if (relative := isinstance(value, Relative)) else value
+        kind = Given if self.draws else Normal
         if hasattr(prior, "icdf") and not _is_gaussian(prior):
             if block.sign:
                 raise InputError("sign= goes with a normal or sparse prior. Give one that has it.")
             own = [self.parameter(value, Role.CONSTANT, path, units) for path in paths]
-            return Normal(tuple(each.loc for each in own), own[0].scale)
+            return kind(tuple(each.loc for each in own), own[0].scale)
         if isinstance(prior, Sparse):
             value = Relative(Normal(0.0, prior.scale)) if relative else Normal(0.0, prior.scale)
         found = self.parameter(value, Role.CONSTANT, name, units)
@@ -211,14 +274,17 @@ class _Binder:
             lots = [f"{path}.{prior.lot}" for path in paths]
             if isinstance(prior, SpikeAndSlab):
                 self.landscapes |= dict.fromkeys(lots, Landscape.SWITCH)
-            scales = [found.scale * prior.factor(self.number(LOT, lot)) for lot in lots]
+            scales = [found.scale * prior.factor(self.number(LOT, lot, leads=False)) for lot in lots]
             found = Normal(found.loc, tuple(scales))
         if not (self.signs and block.sign):
-            return found
+            if not self.draws:
+                return found
+            each = map(functools.partial(self.constant, value, found.loc), scales, paths)
+            return Given(tuple(each), _array(0.0))
         self.centred &= not units.of_data
         shares = (self.number(LOT, f"{path}.quantile") for path in paths)
         means = map(functools.partial(_signed, block.sign, found.loc), scales, shares, strict=True)
-        return Normal(tuple(means), _array(0.0))
+        return kind(tuple(means), _array(0.0))
 
     def open_level(self, units: Units) -> OpenLevel:
         level = (0.0, units.scale if units.spread is None else units.spread)
@@ -228,7 +294,10 @@ class _Binder:
             self.relative |= units.of_data
         return OpenLevel(*map(_array, level))
 
-    def number(self, value: Parameter, name: str, unit: Any = 1.0, unsigned: bool = False) -> Any:
+    def number(
+        self, value: Parameter, name: str, unit: Any = 1.0, unsigned: bool = False, leads: bool = True
+    ) -> Any:
+        """One that `leads` may put regimes in order."""
         self.owners[name] = Owner(self.by)
         if isinstance(value, Keyed):
             self.owners[name] = (
@@ -245,9 +314,18 @@ class _Binder:
             hasattr(part, "icdf") for part in vars(value).values()
         ):
             raise InputError(f"In {name}, {value} may hold a prior only as a level or a slope.")
-        drawn = self.sample(name, value, unit)
+        ordered = leads and self.unordered
+        drawn = self.next_in_order(value, name) if ordered else self.sample(name, value, unit)
         self.values[name] = _array((abs(drawn) if unsigned else drawn) * unit)
         return self.values[name]
+
+    def next_in_order(self, prior: Any, name: str) -> Any:
+        """The least of the prior's draws that are left, which all lie above the last."""
+        left = (1 - jnp.clip(self.sample(name, LOT, 1.0), 0, 1)) ** (1 / self.unordered)
+        self.quantile, self.unordered = 1 - (1 - self.quantile) * left, 0
+        with eagerly():
+            value = from_scores(prior)
+        return value(ndtri(jnp.clip(self.quantile, 1e-7, 1 - 1e-7)))
 
 
 def _array(value: Any) -> Any:

@@ -1,17 +1,19 @@
 """What a model implies without saying so, and the structure that it lowers to."""
 
 import dataclasses
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
 
 from jts.blocks import binding, sharing, unrolling
-from jts.blocks.base import Block, Sum, terms
+from jts.blocks.base import Block, Sum, everything, terms, with_children
 from jts.blocks.component import Component, add
 from jts.blocks.linear import Intercept, Maybe, Noise
-from jts.blocks.nonlinear import Link
-from jts.blocks.observations import Observation
+from jts.blocks.nonlinear import Changepoint, HeavyNoise, Link
+from jts.blocks.observations import NegativeBinomial, Observation, Poisson, SelfExciting
+from jts.blocks.switching import MOST_REGIMES, Switching, require_summable
+from jts.blocks.vectors import Factor, MixedFrequency
 from jts.errors import InputError
 from jts.kernels import compiling
 from jts.kernels.kalman import StateSpace
@@ -21,10 +23,38 @@ from jts.reporting import listing
 
 def complete(model: Block) -> Block:
     """`model` with the intercepts and the noise that it implies."""
-    if not sharing.is_shared(model):
+    model = identified(model)
+    if not isinstance(model, Observation) and any(isinstance(t, SelfExciting) for t in terms(model)):
+        model = Poisson(model)
+    _require_places(model)
+    if not sharing.is_shared(model, but=Factor):
         return _completed(model)
     # Once so that it can be lowered, and again for the defaults of what has been added.
     return sharing.explicit(_completed(sharing.explicit(model)))
+
+
+def identified(block: Block) -> Block:
+    """With the numbers that its factors imply."""
+    if not any(isinstance(each, Factor) for each in everything(block)):
+        return block
+    return with_children(block.identified() if isinstance(block, Factor) else block, identified)
+
+
+def _require_places(model: Block) -> None:
+    """Refuse a block that is not where it has a meaning."""
+    require_summable(model)
+    blocks, counts = list(everything(model)), type(model) in (Poisson, NegativeBinomial)
+    exciting = [t for t in terms(getattr(model, "model", model)) if isinstance(t, SelfExciting)]
+    if sum(isinstance(block, SelfExciting) for block in blocks) > counts * len(exciting):
+        raise InputError("SelfExciting is a term of the model in Poisson or NegativeBinomial.")
+    mixed = sum(isinstance(block, MixedFrequency) for block in blocks)
+    chains = [len(block.regimes) for block in blocks if isinstance(block, Switching)]
+    if mixed > any(isinstance(term, MixedFrequency) for term in terms(model)):
+        raise InputError("MixedFrequency comes once, as a term of a model with Gaussian noise.")
+    if mixed and (chains or binding.survey(model).moving or any(isinstance(b, HeavyNoise | Changepoint) for b in blocks)):
+        raise InputError("MixedFrequency takes no regimes, heavy tails or parameters that move.")
+    if math.prod(chains) > MOST_REGIMES:
+        raise InputError(f"A model may have {MOST_REGIMES} combinations of regimes at most.")
 
 
 def _completed(model: Block) -> Block:
@@ -75,13 +105,7 @@ def _levelled(model: Block) -> Block:
 
 
 def _inside_completed(block: Block) -> Block:
-    if isinstance(block, Sum):
-        return Sum(tuple(map(_inside_completed, block.parts)))
-    changes: dict[str, Any] = {
-        field.name: _inside_completed(value)
-        for field in dataclasses.fields(block)
-        if isinstance(value := getattr(block, field.name), Block)
-    }
+    block = with_children(block, _inside_completed)
     if isinstance(block, Link | Observation):
-        changes["model"] = _levelled(changes["model"])
-    return dataclasses.replace(block, **changes)
+        return dataclasses.replace(block, model=_levelled(block.model))
+    return block

@@ -8,9 +8,12 @@ from typing import Any
 lazy from numpyro import distributions
 
 from jts.blocks import keyed, linear, nonlinear, observations, priors, regression, robust, sharing
+from jts.blocks.arma import ARMA
 from jts.blocks.automatic import automatic
 from jts.blocks.base import Block
+from jts.blocks.switching import Switching
 from jts.blocks.transformed import Censored, Either, Transformed
+from jts.blocks.vectors import CorrelatedNoise, Factor, MixedFrequency
 from jts.errors import InputError
 from jts.reporting import listing
 
@@ -44,6 +47,12 @@ _NAMES: dict[str, Callable] = {
         observations.NegativeBinomial,
         observations.Poisson,
         observations.Counts,
+        observations.SelfExciting,
+        ARMA,
+        Switching,
+        CorrelatedNoise,
+        Factor,
+        MixedFrequency,
         regression.Bend,
         regression.Delay,
         regression.Interaction,

@@ -28,6 +28,10 @@ class Moving(Normal):
     """A level or slope that was given as a block. `loc` is its value at the step in hand."""
 
 
+class Given(Moving):
+    """A level, slope or coefficient that is the number `loc`, and so needs no state."""
+
+
 class AnyPhase(Normal):
     """An amplitude that stands for those of both a cosine and a sine."""
 

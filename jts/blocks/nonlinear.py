@@ -46,6 +46,13 @@ class Known(Block):
         return dataclasses.replace(signal, has_level=self.has_level)
 
 
+class KnownEffects(Known):
+    """That of some columns, whose coefficients are numbers."""
+
+    of: tuple[component.Column, ...] = eqx.field(static=True)
+    effects: tuple[Any, ...]
+
+
 class Nonlinear(Block):
     """A block that says what its path is, given those of its parameters and some noise."""
 

@@ -9,10 +9,10 @@ import numpy as np
 from jax.scipy.special import betaln, gammaln
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jts.blocks.base import Block, Parameter, Role, Units, parameter, require_positive
+from jts.blocks.base import Block, Parameter, Role, Timeline, Units, parameter, require_positive
 from jts.blocks.component import Component
-from jts.blocks.nonlinear import LOG_SPREAD, bounded_exp
-from jts.blocks.priors import LogUniform
+from jts.blocks.nonlinear import LOG_SPREAD, Known, bounded_exp
+from jts.blocks.priors import LogUniform, Uniform
 from jts.errors import InputError
 from jts.kernels import families
 
@@ -109,6 +109,35 @@ class Counts(NegativeBinomial):
     Each series learns its φ. Doubt about the future leaves the mean where it is. A few stray
     negative values count as zeros do. Only the bank fits it.
     """
+
+
+class SelfExciting(Block):
+    """Adds to a count's rate: each count brings `branching` more on average, over about `steps`.
+
+    This is Hawkes's process in discrete time. It is a term of the model in `Poisson` or
+    `NegativeBinomial`, and `Poisson` is implied around a model that has it.
+
+    >>> NegativeBinomial(SelfExciting(steps=3))
+    NegativeBinomial(SelfExciting(steps=3))
+    """
+
+    branching: Parameter = parameter(Role.RATIO, Uniform(0.0, 0.98))
+    steps: Parameter = parameter(Role.RATIO, LogUniform(0.3, 50.0))
+    label = "self-excitation"
+
+    def __check_init__(self) -> None:
+        if self.by is not None or any(isinstance(x, Block) for x in (self.branching, self.steps)):
+            raise InputError("SelfExciting takes numbers or priors, and no blocks or by=.")
+        if isinstance(self.branching, int | float) and not 0 <= self.branching < 1:
+            raise InputError(f"branching must be from 0 up to 1, not {self.branching}.")
+        if isinstance(self.steps, int | float) and self.steps <= 0:
+            raise InputError(f"SelfExciting's steps must be above 0, not {self.steps}.")
+
+    def unrolled(self, timeline: Timeline) -> Block:
+        return Known(0.0, False)
+
+    def lower(self) -> Component:
+        return Component()
 
 
 class Bernoulli(Observation):

@@ -85,6 +85,7 @@ class Priors:
     named_day_off: Range = (0.3, 10)
     # Regressors.
     effect: Range = (0.3, 3)
+    control: Range = (0.1, 5)
     effect_drift: Range = (0.0003, 0.03)
     bend: Range = (0.05, 1)
     delay: Range = (0.1, 1.5)

@@ -41,6 +41,8 @@ def spelled(value: Any) -> str:
     if kind.__module__.startswith("numpyro") and kind.__name__ in NUMPYRO_ARGUMENTS:
         parts = (spelled(getattr(value, name)) for name in NUMPYRO_ARGUMENTS[kind.__name__])
         return f"dist.{kind.__name__}({', '.join(parts)})"
+    if kind is tuple:
+        return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
     if callable(value) and hasattr(value, "__name__"):
         return value.__name__
     is_scalar = eqx.is_array(value) and not value.ndim and not is_traced(value)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from jts.blocks.arma import ARMA
 from jts.blocks.base import Block, Sum, everything, terms
 from jts.blocks.linear import AR1, MA1, Cycle, GlobalTrend, Intercept, RandomWalk, Seasonal
 from jts.blocks.nonlinear import Changepoint
+from jts.blocks.switching import Switching
 from jts.blocks.transformed import Transformed
 
 # A model's prior probability falls by this many nats with each block that it has.
 BLOCK_COST = 2.0
 START = Intercept()
 SHIFT = Changepoint(Intercept(), Intercept())
+REGIMES = Switching(Intercept(), Intercept())
 TRENDS = (Intercept, GlobalTrend, RandomWalk)
 
 
@@ -45,7 +48,8 @@ def _changed(parts: list[Block], seasons: Sequence[float]) -> Iterator[list[Bloc
             walks = [RandomWalk(loc) for loc in (None, Intercept(), RandomWalk(), AR1())]
             yield from ([*others, block] for block in (GlobalTrend(), *walks))
         if isinstance(part, AR1 | MA1 | RandomWalk) or part == SHIFT:
-            swaps = [*wandering, SHIFT, *[MA1()] * isinstance(part, AR1)]
+            swaps = [*wandering, SHIFT, *[MA1(), ARMA(2, 1)] * isinstance(part, AR1)]
+            swaps += [REGIMES] * (not others)
             yield from ([*others, block] for block in swaps if block not in others)
     for block in (AR1(), SHIFT, Cycle(), MA1()):
         if block not in parts or block == SHIFT:

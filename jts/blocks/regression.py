@@ -8,13 +8,17 @@ from typing import Any, Literal
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jts.blocks.base import Block, Parameter, Role, Timeline, parameter
 from jts.blocks.component import Column, Component
 from jts.blocks.keyed import By, columns, spelled_by
+from jts.blocks.linear import Given
+from jts.blocks.nonlinear import KnownEffects
 from jts.blocks.priors import LogUniform, Normal, Relative, Uniform, spelled
 from jts.errors import InputError
+from jts.kernels.precision import is_traced
 
 DRIFT = Relative(LogUniform(0.003, 0.5))
 # In sds from the regressor's usual value: about its quartiles.
@@ -133,6 +137,12 @@ class Regression(Columns):
 
     def moments(self) -> tuple[Any, Any, Any]:
         return self.prior.loc, self.prior.scale, self.drift
+
+    def unrolled(self, timeline: Timeline) -> Block:
+        if not isinstance(self.prior, Given) or is_traced(self.drift) or np.any(self.drift):
+            return super().unrolled(timeline)
+        pairs = zip(self.prior.loc, map(timeline.column, self.columns), strict=True)
+        return KnownEffects(sum(a * b for a, b in pairs), False, self.columns, self.prior.loc)
 
     def __repr__(self) -> str:
         usual = {"prior": None, "drift": None, "sign": 0, "pooled": False}

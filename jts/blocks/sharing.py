@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jts.blocks.base import Block, Landscape, Parameter, Role, Sum, everything, terms
+from jts.blocks.base import Block, Landscape, Parameter, Role, Sum, are_blocks, everything, terms
 from jts.blocks.component import Component
 from jts.blocks.keyed import Keyed, Parts, PooledPrior, Shared, spelled_by
 from jts.blocks.linear import MAX_HARMONICS, Intercept, OpenLevel, Seasonal
@@ -40,14 +40,19 @@ def Pooled(what: Parameter = None, by: Any = ()) -> Parameter:
     return PooledBlock(what, by=by) if isinstance(what, Block) else PooledPrior(what, by)
 
 
-def is_shared(model: Block) -> bool:
-    """Whether the model ties series together."""
+def without_overall_scale(default: Parameter, without: bool) -> Parameter:
+    """A scale that would have been the overall one is then learned like any other."""
+    return NOISE if without and isinstance(getattr(default, "value", None), float) else default
+
+
+def is_shared(model: Block, but: Any = ()) -> bool:
+    """Whether the model ties series together, otherwise than by blocks of the kind `but`."""
 
     def is_keyed(value: Any) -> bool:
         return isinstance(value, Keyed)
 
     keyed = any(map(is_keyed, jax.tree.leaves(model, is_keyed)))
-    return keyed or any(block.by is not None for block in everything(model))
+    return keyed or any(b.by is not None and not isinstance(b, but) for b in everything(model))
 
 
 def explicit(block: Block, default: Callable[[Any], Keyed] = PooledPrior) -> Block:
@@ -63,6 +68,8 @@ def explicit(block: Block, default: Callable[[Any], Keyed] = PooledPrior) -> Blo
             changes[field.name] = _parameter(block, field, default)
         elif isinstance(value, Block):
             changes[field.name] = explicit(value, default)
+        elif are_blocks(value):
+            changes[field.name] = tuple(explicit(each, default) for each in value)
     return dataclasses.replace(block, **changes)
 
 
@@ -90,7 +97,7 @@ def _fixed_season(block: Block) -> Block:
 
 def _parameter(block: Block, field: dataclasses.Field, default: Callable) -> Parameter:
     value, fallback = getattr(block, field.name), block.default(field)
-    fallback = NOISE if isinstance(getattr(fallback, "value", None), float) else fallback
+    fallback = without_overall_scale(fallback, True)
 
     def keyed(value: Any) -> Any:
         prior = fallback if value.prior is None else value.prior

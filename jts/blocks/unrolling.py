@@ -14,12 +14,13 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Bool, Float, Int
 
 from jts.blocks import component
-from jts.blocks.base import Block, Role, Sum, terms
+from jts.blocks.base import Block, Role, Sum, are_blocks, terms
 from jts.blocks.component import Column, Component, Place
 from jts.blocks.keyed import By
-from jts.blocks.linear import Maybe, Moving, Noise
-from jts.blocks.nonlinear import HeavyNoise, Known, Nonlinear, exp
+from jts.blocks.linear import Given, GlobalTrend, Intercept, Maybe, Moving, Noise
+from jts.blocks.nonlinear import HeavyNoise, Known, KnownEffects, Nonlinear, exp
 from jts.blocks.observations import Observation
+from jts.blocks.vectors import Factor
 from jts.errors import InputError
 from jts.kernels import kalman
 from jts.kernels.kalman import StateSpace
@@ -61,6 +62,7 @@ class Linear(NamedTuple):
     design: Float[Array, "steps q"]
     known: Float[Array, "terms steps"]  # the terms that are drawn paths, which need no states
     coefficients: list[tuple[Column, int]]  # the state of each column's, where its block is a term
+    effects: list[tuple[Column, Any]]  # the coefficients that are numbers
 
     @property
     def offset(self) -> Float[Array, " steps"]:
@@ -89,6 +91,19 @@ class Unrolling:
     start_owners: list[By | None] = dataclasses.field(default_factory=list)
     shock_owners: list[By | None] = dataclasses.field(default_factory=list)
     log_weight: Any = 0.0  # corrects for the guides
+    choices: tuple[int, ...] = ()  # the regime of each of the `chains`; by default its first
+    chains: list[Any] = dataclasses.field(default_factory=list)
+    draws_factors: bool = True  # and does not leave them out, to be integrated out
+
+    def fork(self, choices: tuple[int, ...]) -> "Unrolling":
+        """One that hands out the same normals from the start, in these regimes."""
+        given = self.clock, self.starts, self.shocks, self.demands, self.inputs
+        return Unrolling(*given, choices=choices)
+
+    def regime(self, block: Any) -> tuple[float, ...]:
+        chosen, count = (*self.choices[len(self.chains) :], 0)[0], len(block.regimes)
+        self.chains.append(block)
+        return tuple(1 / count if self.demands is None else 1.0 * (n == chosen) for n in range(count))
 
     @property
     def steps(self) -> Array:
@@ -133,6 +148,8 @@ class Unrolling:
         """`linear.parts`, with a note of the coefficients among the states."""
         for column, at in linear.coefficients:
             self.coefficients[column] = self.coefficients.get(column, 0) + states[:, at]
+        for column, effect in linear.effects:
+            self.coefficients[column] = self.coefficients.get(column, 0 * self.clock) + effect
         return linear.parts(states)
 
     def block(self, block: Block, guide: Guide | None = None) -> Block:
@@ -141,18 +158,32 @@ class Unrolling:
             return Sum(tuple(map(self.block, block.parts)))
         if isinstance(block, Observation):
             block.lower()
+        if isinstance(block, Factor):
+            loading = self._fields(block, skip="model").loading.loc  # type: ignore[attr-defined]
+            signal = self._shared(block.model, block.by).signal if self.draws_factors else 0.0
+            return Known(loading * signal, False)
         if block.by is not None:
-            outer, self.by = self.by, block.by
-            shared = self.path(dataclasses.replace(block, by=None))
-            self.by = outer
+            shared = self._shared(dataclasses.replace(block, by=None), block.by)
             return Known(shared.signal, shared.has_level)
+        if isinstance(block, Intercept) and isinstance(block.value, Given):
+            return Known(block.value.loc, True)
+        if isinstance(block, GlobalTrend) and all(isinstance(p, Given) for p in (block.intercept, block.slope)):
+            return Known(block.intercept.loc + block.slope.loc * self.steps, True)
         return self._fields(block, guide).unrolled(self)
+
+    def _shared(self, block: Block, by: By | None) -> Path:
+        outer, self.by = self.by, by
+        path = self.path(block)
+        self.by = outer
+        return path
 
     def _fields(self, block: Block, guide: Guide | None = None, skip: str = "") -> Block:
         changes: dict[str, Any] = {}
         for field in dataclasses.fields(block):
             value = getattr(block, field.name)
-            if isinstance(value, Moving):
+            if are_blocks(value):
+                changes[field.name] = tuple(map(self.block, value))
+            elif isinstance(value, Moving) and not isinstance(value, Given):
                 changes[field.name] = Moving(self.path(value.loc).signal, value.scale)
             elif isinstance(value, Block) and field.name != skip:
                 stays = field.metadata.get("role", Role.SIGNAL) is Role.SIGNAL
@@ -189,6 +220,8 @@ class Unrolling:
         first = len(self.start_owners)
         self.start_owners += [self.by] * int(demand.starts.sum())
         start = jnp.zeros(size).at[demand.starts].set(self.starts[first : len(self.start_owners)])
+        if not (size or demand.noise):
+            return Path(linear.offset, self.parts(linear, linear.dynamic), linear.has_level)
         if linear.design.size and not (demand.shocks.any() or demand.noise or linear.dynamic.size):
             # Waves that stand still need no state at each step.
             coefficients = start * jnp.sqrt(jnp.diag(space.initial.covariance))
@@ -229,7 +262,8 @@ def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
         raise InputError("A parameter is one number, or a path with a value for each step.")
 
     known = jnp.stack([0 * clock + (p.value if isinstance(p, Known) else 0) for p in parts])
-    parts = tuple(Known(None, p.has_level) if isinstance(p, Known) else p for p in parts)
+    effects = [pair for p in parts if isinstance(p, KnownEffects) for pair in zip(p.of, p.effects, strict=True)]
+    parts = tuple(dataclasses.replace(p, value=None) if isinstance(p, Known) else p for p in parts)
     varies = any(np.ndim(leaf) for leaf in jax.tree.leaves(parts))
 
     def at(step: Any) -> tuple[tuple[Array, Array], Array, Array]:
@@ -260,6 +294,7 @@ def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
         design,
         known,
         [(c, sum(sizes[:n]) + at) for n, p in enumerate(parts) for at, c in enumerate(_columns(p))],
+        effects,
     )
 
 

@@ -18,6 +18,7 @@ from jts.blocks.linear import Cycle, DiscreteSeasonal, Noise, Seasonal, Zero
 from jts.blocks.nonlinear import HeavyNoise
 from jts.blocks.regression import Columns
 from jts.blocks.robust import Slots, Volatility
+from jts.blocks.vectors import Factor, MixedFrequency
 from jts.data.panel import Panel
 from jts.inference import design, filtering, forecasting, importance, lowering
 from jts.inference.bank import Particles
@@ -78,6 +79,8 @@ class Layout(NamedTuple):
 
 
 def sharers(block: Block) -> str:
+    if isinstance(block, Factor) and not block.by:
+        return ""
     return "" if block.by is None else f" by {listing(block.by)}" if block.by else " of all"
 
 
@@ -176,7 +179,7 @@ def parts(
 
 
 def _is_silent(block: Block) -> bool:
-    return isinstance(block, Zero | Noise | HeavyNoise | Volatility) and block.by is None
+    return isinstance(block, Zero | Noise | HeavyNoise | Volatility | MixedFrequency) and block.by is None
 
 
 def _owners(space: Space) -> Float[np.ndarray, "terms states+tables"]:

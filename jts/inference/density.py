@@ -13,16 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
-from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jts.blocks import binding
 from jts.blocks.base import Block, Landscape, Units, terms
 from jts.blocks.component import Column
 from jts.blocks.observations import Observation
-from jts.blocks.unrolling import Demand, Inputs, Linear, Unrolling
+from jts.blocks.unrolling import Demand, Inputs, Unrolling
 from jts.data.panel import Panel
-from jts.inference import design
+from jts.inference import conditional, design
 from jts.inference.design import Design
 from jts.inference.lowering import BORROWED_COUNT
 from jts.inference.measures import Measures, mean_of
@@ -47,7 +46,7 @@ class Data(NamedTuple):
     low: Any  # bounds of the overall scale
     high: Any
     borrowed: Any  # as in `Measures`
-    centre: Any = None  # of the levels left open, in a shared model
+    centre: Any = None  # of the levels left open, where their prior is proper
     spread: Any = None
     columns: Float[Any, "*n steps r"] | None = None  # of `Density.columns`
     slots: Int[Any, "*n steps tables"] | None = None
@@ -67,11 +66,23 @@ class Data(NamedTuple):
         own = y, row.clock, columns, design.slots(space.places, row)
         first = jnp.argmax(seen) * (not space.shared)
         y, clock, columns, slots = (jnp.roll(part, -first, axis=0) for part in own)
-        if common:
+        if common and not space.own_units:
             return common._replace(y=y, clock=clock, columns=columns, slots=slots)
         span = len(seen) - 1.0 - jnp.argmax(seen[::-1]) - first
         sizes = take((measures.spread, measures.step, *measures.scale_range, measures.borrowed), 0)
-        return Data(y, clock - clock[0], span, *sizes, columns=columns, slots=slots)
+        span = common.span if common else span
+        data = Data(y, clock - clock[0], span, *sizes, columns=columns, slots=slots)
+        return data._around_its_mean(space) if space.own_units else data
+
+    def _around_its_mean(self, space: Space) -> "Data":
+        """With a prior for levels, as those of the steps that a value may add up."""
+        centre, sd, step = jnp.nanmean(self.y), jnp.nanstd(self.y), self.step
+        if mixed := space.mixed:
+            weights, moves = mixed.weights(self.y), abs(self.y - jnp.roll(self.y, mixed.steps))
+            coarse = mean_of(moves[mixed.steps :], moves[mixed.steps :] > 0) / jnp.linalg.norm(weights)
+            centre, sd = centre / weights.sum(), sd / weights.sum()
+            step = jnp.where(mixed.is_coarse(self.y) & (coarse > 0), coarse, step)
+        return self._replace(step=step, centre=centre, spread=2 * sd + step / 2)
 
     @property
     def sizes(self) -> "Data":
@@ -153,7 +164,7 @@ class Density:
         def run(unrolling: Unrolling) -> list[Demand]:
             scores = jnp.zeros(len(self.values)).at[self.space.marked(Landscape.SWITCH)].set(-8.0)
             data = Data(jnp.ones(3), unrolling.clock, *jnp.ones(6))
-            self.given(self.bound(scores, data.step, data).model, unrolling, data.y)
+            conditional.of(self.bound(scores, data.step, data).model, unrolling, data.y)
             return unrolling.found
 
         with eagerly():
@@ -164,7 +175,7 @@ class Density:
             used = Unrolling(clock, jnp.asarray(starts), clock[None], demands)
             if not steady:
                 jax.eval_shape(lambda: run(used) is None)
-        return dataclasses.replace(used, moving={}, coefficients={}, log_weight=0.0)
+        return dataclasses.replace(used, moving={}, coefficients={}, log_weight=0.0, chains=[])
 
     @property
     def starts(self) -> int:
@@ -201,6 +212,8 @@ class Density:
 
     def bound_to(self, sample: binding.Sampler, sigma: Array, data: Data) -> binding.Bound:
         level = None if data.centre is None else (data.centre, data.spread)
+        if self.space.own_units:
+            sigma = data.step
         units = Units(sigma, data.size, data.step, level, data.spread)
         return binding.bind(self.space.model, sample, units, data.span, self.space.signs)
 
@@ -220,8 +233,8 @@ class Density:
         unrolling, none = self.unrolling(scores, data), jnp.zeros(())
         if not self.space.scale_free:
             return Weighed(_finite(self.given(model.model, unrolling, data.y)), none, none)
-        linear, y = self.anchored(unrolling.linear(model.model), data.y)
-        filtered, seen = kalman.filter(linear.space, y), ~jnp.isnan(y)
+        space, y = self.conditional(model.model, unrolling, None).observed(data.y)
+        filtered, seen = kalman.filter(space, y), ~jnp.isnan(y)
         variance = jnp.where(seen, filtered.variance, 1 / (2 * jnp.pi))
         squares = jnp.sum(seen * (jnp.nan_to_num(y) - filtered.mean) ** 2 / variance)
         borrows = data.borrowed > 0
@@ -237,14 +250,19 @@ class Density:
         bound = binding.bind(model, lambda *_: 0, Units(1.0, data.size, data.step), data.span)
         return self.given(bound.model, self.unrolling(self.split(jnp.zeros(0)), data), data.y)
 
+    def conditional(self, model: Block, unrolling: Unrolling, y: Any, offset: Any = 0.0) -> Any:
+        """The values' distribution under a bound model, whose signal has `offset` added."""
+        return conditional.of(model, unrolling, y, offset, anchors=not self.space.shared)
+
+    def at(self, z: Array, sigma: Array, data: Data) -> Any:
+        """Likewise at these scores."""
+        scores = self.split(z)
+        model = self.bound(scores.parameters, sigma, data).model
+        return self.conditional(model, self.unrolling(scores, data), data.y)
+
     def given(self, model: Block, unrolling: Unrolling, y: Array, offset: Any = 0.0) -> Array:
-        """The log likelihood of a bound model, whose signal has `offset` added."""
-        if isinstance(model, Observation):
-            observation, path = unrolling.observed(model, y)
-            logs = observation.log_prob(path.signal + offset, jnp.nan_to_num(y))
-            return jnp.sum(jnp.where(jnp.isnan(y), 0, logs)) + unrolling.log_weight
-        linear, y = self.anchored(unrolling.linear(model, y), y - offset)
-        return kalman.filter(linear.space, y).log_likelihood + unrolling.log_weight
+        """The log likelihood of a bound model."""
+        return self.conditional(model, unrolling, y, offset).log_likelihood(y) + unrolling.log_weight
 
     def realise(
         self, key: PRNGKeyArray, z: Array, sigma: Array, data: Data, later: Any = None
@@ -253,71 +271,30 @@ class Density:
         scores = self.split(z)
         unrolling = self.unrolling(scores.extended(data, later), data)
         model = self.bound(scores.parameters, sigma, data).model
-        parts, values = self.drawn(key, model, unrolling, data.y)
+        parts, values = self.conditional(model, unrolling, data.y).drawn(key, data.y)
         found = [unrolling.coefficients.get(c, np.nan * data.y) for c in self.space.columns]
         return Realised(parts, values, jnp.array(found).reshape(-1, len(data.y)), unrolling.moving)
 
-    def drawn(
-        self, key: PRNGKeyArray, model: Block, unrolling: Unrolling, y: Array, offset: Any = 0.0
-    ) -> tuple[Float[Array, "terms steps"], Float[Array, " steps"]]:
-        """A bound model's terms given `y`, and values like them. `offset` is as in `given`."""
-        states, noise = jax.random.split(key)
-        if isinstance(model, Observation):
-            observation, (signal, parts, _) = unrolling.observed(model, y)
-            return parts, observation.sample(noise, signal + offset)
-        linear, y = self.anchored(unrolling.linear(model, y), y - offset)
-        parts = unrolling.parts(linear, kalman.sample_states(states, linear.space, y))
-        errors = jnp.sqrt(linear.space.noise) * jax.random.normal(noise, y.shape)
-        return parts, parts.sum(axis=0) + offset + errors
-
-    def pointwise(self, z: Array, sigma: Array, data: Data) -> Float[Array, " steps"]:
-        """Each value's log density, on the terms of `predict`. NaN where it has none."""
-        scores = self.split(z)
-        unrolling = self.unrolling(scores, data)
-        model = self.bound(scores.parameters, sigma, data).model
-        if isinstance(model, Observation):
-            observation, path = unrolling.observed(model, data.y)
-            return observation.log_prob(path.signal, jnp.nan_to_num(data.y)) + 0 * data.y
-        linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
-        filtered = kalman.filter(linear.space, y)
-        return norm.logpdf(y, filtered.mean, jnp.sqrt(filtered.variance))
-
-    def predict(self, z: Array, sigma: Array, data: Data) -> tuple[Array, Array]:
-        """Each value's mean and variance, given the earlier ones and the paths that `z` draws."""
-        scores = self.split(z)
-        unrolling = self.unrolling(scores, data)
-        model = self.bound(scores.parameters, sigma, data).model
-        if isinstance(model, Observation):
-            observation, path = unrolling.observed(model, data.y)
-            return (mean := observation.mean(path.signal)), observation.variance(mean)
-        linear, y = self.anchored(unrolling.linear(model, data.y), data.y)
-        filtered = kalman.filter(linear.space, y)
-        return filtered.mean + linear.offset, filtered.variance
-
-    def simulate(self, key: PRNGKeyArray, data: Data, level: Array) -> tuple[dict, Array, Array]:
+    def simulate(
+        self, key: PRNGKeyArray, z: Array, data: Data, level: Array
+    ) -> tuple[dict, Array, Array]:
         """Parameters, the values' mean, and the values. An open level starts at `level`."""
-        first, second = jax.random.split(key)
-        scores = self.split(jax.random.normal(first, (self.dimensions(len(data.clock)),)))
-        model, values = self.bound(scores.parameters, data.step, data)
-        unrolling = self.unrolling(scores, data)
-        if isinstance(model, Observation):
-            observation, (signal, *_) = unrolling.observed(model, None)
-            return values, observation.mean(signal), observation.sample(second, signal)
-        linear = unrolling.linear(model)
-        states, y = kalman.simulate(second, linear.space, len(data.clock))
+        model, values = self.bound((scores := self.split(z)).parameters, data.step, data)
+        given = self.conditional(model, self.unrolling(scores, data), None)
+        if not isinstance(given, conditional.Gaussian):
+            parts, y = given.drawn(key, np.nan * data.clock)
+            signal = parts.sum(axis=0)
+            return values, model.mean(signal) if isinstance(model, Observation) else signal, y
+        linear = given.linear
+        states, y = kalman.simulate(key, linear.space, len(data.clock))
         shift = 0 if linear.level is None else level - states[0, linear.level]
         return values, linear.parts(states).sum(axis=0) + shift, y + linear.offset + shift
 
-    def anchored(self, linear: Linear, y: Array) -> tuple[Linear, Array]:
-        """With an open level, the first value has only told the level, and is then left out."""
-        y = y - linear.offset
-        if linear.level is None or self.space.shared:
-            return linear, y
-        space = linear.space
-        level = jnp.eye(len(space.initial.mean))[linear.level]
-        start = kalman.anchor(space.initial, level, space.loading[0], space.noise.ravel()[0])
-        space = space._replace(initial=start._replace(mean=start.mean + y[0] * level))
-        return linear._replace(space=space), jnp.asarray(y).at[0].set(jnp.nan)
+    def shared_scores(self, steps: int) -> np.ndarray:
+        """A mask of those that are the same for several series."""
+        owners = [self.space.survey.owners[name].by for name in self.names if self.space.shared]
+        owners += [*self.needs.start_owners, *(by for by in self.needs.shock_owners for _ in range(steps))]
+        return np.array([by is not None for by in owners], bool)
 
 
 def over_draws(function: Callable, *draws: Any, at_once: int = DRAWS_AT_ONCE) -> Any:

@@ -7,12 +7,14 @@ import numpy as np
 
 from jts.blocks.base import everything
 from jts.blocks.nonlinear import Changepoint
+from jts.blocks.switching import Switching
+from jts.blocks.vectors import Factor
 from jts.errors import InputError, require_choice
 from jts.inference.density import Density
 from jts.inference.nested import problems
 from jts.inference.nested.evidence import Settings as Nested
 from jts.inference.settings import NUTS, Bank, Conjugate, Metropolis, Variational
-from jts.inference.shared import sweeps
+from jts.inference.shared import collapsed, sweeps
 from jts.inference.space import Space
 from jts.reporting import listing, log
 
@@ -29,6 +31,8 @@ METHODS: dict[str, Callable[[], Method]] = {
 FEW = 24
 # With more unknowns than this, the bank of one series is not the surest choice.
 VERY_FEW = 6
+# Regimes give a posterior minor modes, in which chains would stick.
+FEW_WITH_REGIMES = 12
 
 
 def named(method: str | Method) -> Method:
@@ -50,11 +54,14 @@ def default(space: Space) -> str:
     if exact or (space.filterable and _made_for_the_filter(space)):
         return "bank"
     density = Density.of(space)
+    if space.has(Factor) and not collapsed.suits(density):
+        return "nuts"
     if space.shared:
         return "nuts" if len(density.jumpy) else "vi" if sweeps.obstacle(density) else "conjugate"
     if density.width or (unknowns := density.dimensions(0)) > problems.MAX_DIMENSIONS:
         return "nuts"
-    return "bank" if unknowns <= VERY_FEW else "nested" if space.rugged else "nuts"
+    few = FEW_WITH_REGIMES if space.has(Switching) else VERY_FEW
+    return "bank" if unknowns <= few else "nested" if space.rugged else "nuts"
 
 
 def is_filtered(space: Space, method: Method) -> bool:

@@ -88,12 +88,11 @@ def fit(
         return Posterior(method, measured=measured, draws=draws)
     assert groups
     data, measured = joint.data_of(space, table, measured)
-    sizes = data.sizes
+    sizes = take(data.sizes, 0) if space.own_units else data.sizes
     if isinstance(method, Conjugate):
         factors = sweeps.fit(density, data, groups, method)
         return Posterior(method, measured=measured, sizes=sizes, factors=factors)
-    places, named, size = joint.Places.of(density, groups, table.steps)
-    draws = sampling.jointly(key, density, data, places, named, size, method)
+    draws, places = sampling.jointly(key, density, data, groups, method)
     return Posterior(method, measured=measured, draws=draws, places=places, sizes=sizes)
 
 
@@ -155,6 +154,14 @@ def sample(
     return _drawn(
         sampled.sample, (Density.of(space), *shape), key, posterior, table, rows, loadings
     )
+
+
+def completed(
+    key: PRNGKeyArray, space: Space, posterior: Posterior, table: Table, shape: tuple[int, int]
+) -> Stream:
+    """Steps × draws of each series' values, from samplers. `shape` and `table` are as in `sample`."""
+    static = Density.of(space), *shape
+    return _drawn(sampled.completed, static, key, posterior, table, np.arange(len(table)))
 
 
 def past(space: Space, posterior: Posterior, table: Table) -> Past:

@@ -14,6 +14,7 @@ from jts.inference.density import DRAWS_AT_ONCE, Data, Density, Realised, over_d
 from jts.inference.forecasting import Past
 from jts.inference.shared.joint import Places
 from jts.inference.space import OVERALL_SCALE
+from jts.kernels import vectors
 
 # One-step predictions are the mean over this many draws.
 PREDICTORS = 32
@@ -69,11 +70,23 @@ def sample(
     return paths.T
 
 
+def completed(
+    static: tuple[Density, int, int], common: Common, row: Panel, own: Own
+) -> Float[Array, "steps draws"]:
+    """Draws of the value at every step. `static` is as in `sample`."""
+    density, horizon, count = static
+    data, found = _realised(density, count, common, row, own, horizon)
+    values = found.values
+    if mixed := density.space.mixed:
+        values = jax.vmap(vectors.summed, (None, 0))(mixed.weights(data.y), values)
+    return jnp.roll(_restored(density, own, values), _first(density, row), axis=1).T
+
+
 def past(density: Density, common: Common, row: Panel, own: Own) -> Past:
     """One step ahead in the states that are integrated out, given the paths that are drawn."""
     data, seen = Data.of(density.space, row, own.measured, common.sizes), ~jnp.isnan(row.values)
-    mean, variance = jax.vmap(density.predict, (0, 0, None))(
-        *_thinned(common, own, PREDICTORS, len(seen)), data
+    mean, variance = jax.vmap(lambda *draw: density.at(*draw, data).predicted(data.y))(
+        *_thinned(common, own, PREDICTORS, len(seen))
     )
     scores = ((data.y[None] - mean) * jax.lax.rsqrt(variance + 1e-30)).mean(axis=0)
     first, steps = _first(density, row), jnp.arange(len(seen))
@@ -107,7 +120,7 @@ def pointwise(
     """The log density of each value in the data's units, at each draw of `parameters`."""
     data = Data.of(density.space, row, own.measured, common.sizes)
     draws = _thinned(common, own, own.sigmas.size, len(data.y))
-    logs = over_draws(lambda z, sigma: density.pointwise(z, sigma, data), *draws)
+    logs = over_draws(lambda z, sigma: density.at(z, sigma, data).pointwise(data.y), *draws)
     slopes = own.measured[0].log_slopes(row.values) * (not density.space.observed)
     return jnp.roll(logs, _first(density, row), axis=1) + slopes[None]
 

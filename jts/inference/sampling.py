@@ -10,16 +10,18 @@ import numpy as np
 from jax.scipy.special import logsumexp, ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jts.blocks.vectors import Factor
 from jts.data.panel import Panel
 from jts.errors import InputError
 from jts.inference import importance
-from jts.inference.density import Data, Density, over_draws
+from jts.inference.density import DRAWS_AT_ONCE, Data, Density, over_draws
 from jts.inference.importance import Effort, Weighted
 from jts.inference.methods import FEW, Method
 from jts.inference.nested import evidence, problems
 from jts.inference.nested.evidence import Settings as Nested
 from jts.inference.settings import NUTS, Bank, Metropolis, Variational
-from jts.inference.shared import joint
+from jts.inference.shared import collapsed, joint
+from jts.inference.shared.groups import Groups
 from jts.inference.space import Space
 from jts.kernels import compiling, linalg
 from jts.kernels.resampling import resampled
@@ -97,25 +99,27 @@ def log_jacobian(space: Space, row: Panel, measured: tuple, first: bool = False)
 
 
 def jointly(
-    key: PRNGKeyArray,
-    density: Density,
-    data: Data,
-    places: joint.Places,
-    named: int,
-    size: int,
-    method: Method,
-) -> Draws:
-    """Of a shared model's `size` scores. The arrays of `data` that vary have an axis of series."""
+    key: PRNGKeyArray, density: Density, data: Data, groups: Groups, method: Method
+) -> tuple[Draws, joint.Places]:
+    """Of a shared model's scores. The arrays of `data` that vary have an axis of series.
+
+    Factors are integrated out where they can be, and drawn afterwards.
+    """
+    places, named, size = joint.Places.of(density, groups, data.y.shape[1])
+    members = collapsed.members(density, groups, method)
     chains = method.chains if isinstance(method, NUTS) else 1
     draws = method.draws if isinstance(method, NUTS) else max(min(DRAWS, JOINT_DRAWN // size), 100)
     if chains * draws * size > MAX_DRAWN:
         raise InputError(
             f"{size:,} unknowns are too many to draw. Share more, or fit fewer series."
         )
-    starts = np.random.default_rng(0).normal(size=(chains, size)) * 0.5 * (chains > 1)
+    starts = np.random.default_rng(0).normal(size=(chains, size if members is None else named))
+    starts *= 0.5 * (chains > 1)
+    if density.space.has(Factor):
+        starts = starts / 5 + collapsed.first_scores(density, data.y, places, groups, starts.shape[1])
     rugged = tuple(np.unique(places.own[:, density.jumpy]).tolist())
     found = _jointly(
-        *jax.device_put((key, data, places, starts)),
+        *jax.device_put((key, data, places, starts, members)),
         density,
         method,
         rugged,
@@ -123,9 +127,12 @@ def jointly(
         draws,
     )
     found = jax.device_get(found)
-    return found._replace(
-        sigmas=np.full(found.scores.shape[:2], data.step), possible=np.isfinite(found.scores).all()
-    )
+    if members is not None:
+        scores = collapsed.aligned(density, found.scores, places, members)
+        scores = _with_factors(*jax.device_put((key, scores, data, places, members)), density, size)
+        found = found._replace(scores=np.asarray(scores))
+    sigmas = np.full(found.scores.shape[:2], np.mean(data.step))
+    return found._replace(sigmas=sigmas, possible=np.isfinite(found.scores).all()), places
 
 
 def weigh(key: PRNGKeyArray, density: Density, data: Data, effort: Effort) -> Weighted:
@@ -141,7 +148,18 @@ def log_evidence(
     if not density.width and density.dimensions(0) <= FEW:
         found = jax.device_get(weigh(key, density, data, effort))
         return np.logaddexp.reduce(found.log_weights), found.error
-    runs = np.array([_anneal(own, data, density) for own in jax.random.split(key, EVIDENCE_RUNS)])
+    return _mean_evidence(key, lambda own: _anneal(own, data, density))
+
+
+def joint_log_evidence(key: PRNGKeyArray, density: Density, data: Data, groups: Groups) -> tuple[float, float]:
+    """Likewise of all the series of a model whose factors can be integrated out."""
+    places, named, _ = joint.Places.of(density, groups, data.y.shape[1])
+    members = collapsed.members(density, groups, None)
+    return _mean_evidence(key, lambda own: _anneal_factors(own, data, places, members, density, named))
+
+
+def _mean_evidence(key: PRNGKeyArray, run: Callable[[PRNGKeyArray], Array]) -> tuple[float, float]:
+    runs = np.array([run(own) for own in jax.random.split(key, EVIDENCE_RUNS)])
     return np.logaddexp.reduce(runs) - np.log(len(runs)), runs.std(ddof=1) / np.sqrt(len(runs))
 
 
@@ -185,6 +203,7 @@ def _jointly(
     data: Data,
     places: joint.Places,
     starts: Any,
+    members: Array | None,
     density: Density,
     method: Method,
     rugged: tuple[int, ...],
@@ -192,11 +211,34 @@ def _jointly(
     draws: int,
 ) -> Draws:
     def log_likelihood(u: Array, key: PRNGKeyArray | None = None) -> Array:
+        if members is not None:
+            return collapsed.log_likelihood(u, density, data, places, members)
         subsample = method.subsample if isinstance(method, Variational) else None
         return joint.log_likelihood(u, key, density, data, places, subsample)
 
     pilot = jnp.zeros(0), jnp.zeros((0, 0)), starts
     return _run(key, log_likelihood, pilot, method, np.array(rugged, int), tied, draws)
+
+
+@compiling.filter_jit
+def _with_factors(
+    key: PRNGKeyArray, scores: Array, data: Data, places: joint.Places, members: Array, density: Density, size: int
+) -> Array:
+    def one(key: PRNGKeyArray, u: Array) -> Array:
+        return collapsed.with_factors(key, u, size, density, data, places, members)
+
+    flat = jax.lax.collapse(scores, 0, 2)
+    at_once = int(np.clip(JOINT_DRAWN // (data.y.size * 64), 1, DRAWS_AT_ONCE))
+    found = over_draws(one, jax.random.split(key, len(flat)), flat, at_once=at_once)
+    return found.reshape(*scores.shape[:2], size)
+
+
+@compiling.filter_jit
+def _anneal_factors(
+    key: PRNGKeyArray, data: Data, places: joint.Places, members: Array, density: Density, named: int
+) -> Array:
+    logs = functools.partial(collapsed.log_likelihood, density=density, data=data, places=places, members=members)
+    return annealing.log_evidence(key, logs, named, named, np.zeros(0, int))
 
 
 def _run(
@@ -220,7 +262,7 @@ def _run(
 
     frame = markov.Frame(mean, root)
     if isinstance(method, Variational):
-        start = frame.scores(0 * starts[0])
+        start = frame.scores(starts[0] * (not len(mean)))
         scores, converged = variational.fit(first, log_likelihood, start, tied, method.steps, draws)
         return Draws(scores[None], converged)
     if isinstance(method, NUTS):

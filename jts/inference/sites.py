@@ -36,21 +36,22 @@ def program(
     data = jax.vmap(lambda *own: Data.of(space, *own))(history, measured)
     if space.shared:
         common, places = Data.common(data.y, data.clock[0]), joint.Places.of(density, groups, steps)
-        drawn, sigmas, scores = _shared_sites(density, common, places, steps)
+        sizes = data.sizes if space.own_units else common
+        drawn, sigmas, scores = _shared_sites(density, sizes, places, steps)
         streams = places[0].shocks
     else:
         common, streams = None, np.arange(count * density.width).reshape(count, -1)
         with numpyro.plate("series", count) if count > 1 else contextlib.nullcontext():
             drawn, sigmas, scores = _own_sites(density, data)
 
-    def given(row: Panel, own: tuple, shift: Array, drawn: dict, sigma: Array) -> tuple:
+    def bound(row: Panel, own: tuple, shift: Array, drawn: dict, sigma: Array) -> tuple:
         data = Data.of(space, row, own, common)
         model = density.bound_to(lambda name, *_: drawn[name], sigma, data).model
         first = jnp.argmax(~jnp.isnan(row.values)) * (not space.shared)
         return data, model, jnp.roll(shift[: len(data.y)], -first), first
 
     def log_likelihood(scores: Scores, row: Panel, own: tuple, *rest: Any) -> Array:
-        data, model, shift, _ = given(row, own, *rest)
+        data, model, shift, _ = bound(row, own, *rest)
         logs = density.given(model, density.unrolling(scores, data), data.y, shift)
         return logs + sampling.log_jacobian(space, row, own)
 
@@ -63,12 +64,13 @@ def program(
     def forecast(
         number: Array, names: Array, scores: Scores, row: Panel, own: tuple, *rest: Any
     ) -> Array:
-        data, model, shift, first = given(row, own, *rest)
+        data, model, shift, first = bound(row, own, *rest)
         # A group's future shocks are the same for all its series.
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, count + names)
         later = jax.vmap(lambda key: jax.random.normal(key, data.y.shape))(keys)
         unrolling = density.unrolling(scores.extended(data, later), data)
-        values = density.drawn(jax.random.fold_in(key, number), model, unrolling, data.y, shift)[1]
+        given = density.conditional(model, unrolling, data.y, shift)
+        values = given.drawn(jax.random.fold_in(key, number), data.y).values
         values = jax.lax.dynamic_slice_in_dim(values, row.lengths - horizon - first, horizon)
         return values if space.observed else own[0].restored(0, values)
 

@@ -21,6 +21,7 @@ from jts.blocks.priors import Normal, Relative, Uniform
 from jts.blocks.regression import Columns, Regression
 from jts.blocks.robust import Shifts, Slots, Spikes, Volatility
 from jts.blocks.transformed import Censored, Either, Transformed
+from jts.blocks.vectors import Factor, MixedFrequency
 from jts.errors import InputError
 from jts.kernels.precision import eagerly
 from jts.kernels.transforms import POWERS
@@ -120,11 +121,25 @@ class Space:
         return self.shape.level is not None and not self.shared
 
     @functools.cached_property
+    def factored(self) -> bool:
+        """Whether the series share factors, and nothing else."""
+        return self.shared and not sharing.is_shared(self.model, but=Factor)
+
+    @functools.cached_property
+    def own_units(self) -> bool:
+        """Whether each series' typical step stands in for an overall scale."""
+        return binding.draws_constants(self.model) and (self.factored or not self.shared)
+
+    @property
+    def mixed(self) -> MixedFrequency | None:
+        return next((t for t in terms(self.model) if isinstance(t, MixedFrequency)), None)
+
+    @functools.cached_property
     def columns(self) -> tuple[Column, ...]:
-        """Once each in a shared model, where a group's block and a series' own may have one."""
+        """Once each where a group's block and a series' own, or two regimes, may have one."""
         blocks = everything(self.model)
         found = [column for b in blocks if isinstance(b, Columns) for column in b.columns]
-        return tuple(dict.fromkeys(found) if self.shared else found)
+        return tuple(dict.fromkeys(found) if self.shared or self.own_units else found)
 
     @functools.cached_property
     def places(self) -> tuple[Place, ...]:
@@ -220,9 +235,12 @@ def _space(same: _Same, signs: bool) -> Space:
         free = survey.priors | (binding.survey(counts).priors if counts else {})
     if isinstance(model, Observation) and (outer.transforms != ("none",) or censored or counts):
         raise InputError(f"{type(model).__name__} takes the data as they are, untransformed.")
+    if outer.transforms != ("none",) and any(isinstance(t, MixedFrequency) for t in terms(model)):
+        raise InputError("MixedFrequency adds up the data as they are. Transform them yourself.")
     lots = [TRANSFORM] * (len(outer.transforms) > 1) + [FAMILY] * (counts is not None)
     # Noise whose scale is a path leaves an overall scale nothing to tell.
     pinned = any(isinstance(getattr(p, "scale", 0), Block) for p in terms(model) if p.noisy)
+    pinned |= binding.draws_constants(model)
     lots += [OVERALL_SCALE] * (survey.relative and not (survey.scale_free or pinned or shared))
     free |= dict.fromkeys(lots, Uniform(0.0, 1.0))
     how = counts, chance, censored, outer.transforms, outer.knee

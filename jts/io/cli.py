@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
@@ -20,6 +20,7 @@ from jts.io import interrupts
 from jts.io.options import (
     Cluster,
     Fitting,
+    Intervention,
     Plan,
     Ranking,
     Reading,
@@ -66,7 +67,7 @@ def forecast(
         folds: Put a backtest from so many origins in the --report.
     """
     options = fitting.options
-    with cluster.joined(wanted) as hosts, _started(running) as commands:
+    with cluster.joined(wanted) as hosts, _started(running):
         commands.forecast(
             data, vars(reading), options | {"hosts": hosts}, horizon, wanted, plan, folds
         )
@@ -102,7 +103,7 @@ def update(
         changes: Write how the forecast differs from that of the saved fit to this table.
     """
     more = {"ended": ended_after(ended), "exclude": exclude, "censored": censored}
-    with _started(running) as commands:
+    with _started(running):
         commands.update(
             fit, data, vars(reading) | {"new_keys": new_keys}, more, horizon, wanted, plan, changes
         )
@@ -152,8 +153,28 @@ def backtest(
         "draws": draws,
         "against": against,
     }
-    with _started(running) as commands:
+    with _started(running):
         commands.backtest(data, vars(reading), options, groups, seed, out, plot, **plan)
+
+
+@app.command
+def impact(
+    data: Path,
+    /,
+    *,
+    wanted: Intervention = Intervention(),
+    fitting: Fitting = Fitting(),
+    reading: Reading = Reading(),
+    running: Running = Running(),
+) -> None:
+    """Estimate the effect of an intervention. The --regressors are its controls.
+
+    Args:
+        data: A CSV, TSV, Parquet or xlsx file, with the values before and after.
+    """
+    options = fitting.options
+    with _started(running):
+        commands.impact(data, vars(reading), options, wanted)
 
 
 @app.command
@@ -187,7 +208,7 @@ def reconcile(
     """
     levels = [] if quantiles is None else numbers("--quantiles", quantiles)
     options = vars(reading) | {"total": total}
-    with _started(running) as commands:
+    with _started(running):
         commands.reconcile(
             forecasts, options, hierarchy, errors, residuals, method, non_negative, levels, out
         )
@@ -210,7 +231,7 @@ def compare(
         model: Such as "RandomWalk() + Seasonal(12)". Give it once for each model.
     """
     weigh = functools.partial(jts.compare, models=[jts.blocks.parse(text) for text in model])
-    with _started(running) as commands:
+    with _started(running):
         commands.rank(data, vars(reading), weigh, ranking)
 
 
@@ -233,7 +254,7 @@ def search(
         season: Periods in steps, such as 24,168, or none. By default, the calendar's.
     """
     weigh = functools.partial(jts.search, budget=budget, season=periods(season))
-    with _started(running) as commands:
+    with _started(running):
         commands.rank(data, vars(reading), weigh, ranking)
 
 
@@ -248,7 +269,7 @@ def run(
     seed: int | None = None,
     changes: Annotated[list[str] | None, Parameter(name="--set")] = None,
 ) -> None:
-    """Run the forecast, backtest or experiment that a config describes.
+    """Run the job or experiment that a config describes, or a sweep of it.
 
     Args:
         config: A TOML file.
@@ -282,11 +303,10 @@ class _Once(logging.Filter):
 
 
 @contextlib.contextmanager
-def _started(running: Running) -> Iterator[Any]:
-    """Yields the module `commands`, which is slow to import."""
+def _started(running: Running) -> Iterator[None]:
     caching.cache_compilation()
     with jts.using(running.device, running.precision):
-        yield commands
+        yield
 
 
 def main() -> None:

@@ -13,11 +13,9 @@ from jts.api.tables import checked_levels
 from jts.data import merging
 from jts.errors import InputError, require_choice, require_count
 from jts.io import outputs, planning, sources
-from jts.io.options import Plan, Ranking, Wanted, numbers
+from jts.io.options import Intervention, Plan, Ranking, Wanted, numbers
 from jts.io.reading import naming
-from jts.io.writing import (
-    PLOT_FORMATS,
-)
+from jts.io.writing import PLOT_FORMATS
 from jts.kernels import devices
 from jts.reporting import log
 lazy from jts.io import saving
@@ -107,6 +105,24 @@ def backtest(
     outputs.deliver(
         result.scores(by).reset_index(), files, plot=lambda path: jts.plot(result, path)
     )
+
+
+def impact(
+    data: Path, reading: dict[str, Any], fitting: dict[str, Any], wanted: Intervention
+) -> None:
+    levels, key = checked_levels(numbers("--quantiles", wanted.quantiles)), planning.key(wanted.seed)
+    files = {"out": wanted.out, "summary": wanted.summary, "plot": wanted.plot}
+    outputs.check(files, data, wanted.starts, *sources.files_of(fitting))
+    series, fitting = sources.history(data, reading, fitting)
+    start = sources.starts(wanted.start, wanted.starts, series)
+    with _sized(series, 1, wanted.draws):
+        result = jts.impact(series, start, wanted.end, draws=wanted.draws, key=key, **fitting)
+        outputs.deliver(
+            result.to_frame(levels, wanted.cumulative),
+            files,
+            summary=lambda path: jts.write(result.summary(levels), path),
+            plot=lambda path: jts.plot(result, path),
+        )
 
 
 def rank(data: Path, reading: dict[str, Any], weigh: Callable[..., Any], wanted: Ranking) -> None:

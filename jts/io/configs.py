@@ -63,11 +63,14 @@ def load(path: Path, changes: list[str]) -> dict[str, Any]:
             if not equals:
                 raise InputError(f"--set takes KEY=VALUE, not {change!r}.") from None
             # A shell takes the quotes off text.
-            nested: Any = text
-            for part in reversed(name.strip().split(".")):
-                nested = {part: nested}
-            keys = _merged(keys, nested)
+            keys = with_key(keys, name, text)
     return keys
+
+
+def with_key(keys: dict[str, Any], dotted: str, value: Any) -> dict[str, Any]:
+    for part in reversed(dotted.strip().split(".")):
+        value = {part: value}
+    return _merged(keys, value)
 
 
 def checked[C: "Config"](kind: type[C], keys: dict[str, Any], path: Path) -> C:

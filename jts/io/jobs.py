@@ -1,5 +1,8 @@
 """`jts run`: the jobs that a config can name."""
 
+import dataclasses
+import datetime
+import functools
 import importlib
 import sys
 import time
@@ -13,10 +16,12 @@ from pydantic import AfterValidator, Field
 
 import jts
 from jts.api.drawing import draws_for
+from jts.api.options import Options, checked_season
 from jts.api.tables import QUANTILES, checked_levels
 from jts.choices import Reconciliation
 from jts.errors import InputError
-from jts.io import caching, configs, planning, sources
+from jts.inference import methods
+from jts.io import caching, configs, planning, sources, sweeps
 from jts.io.configs import Config, Count, Place, Section
 from jts.io.options import Plan
 from jts.io.results import Results, collecting
@@ -27,9 +32,25 @@ from jts.reporting import listing, log
 EXPERIMENTS = Path("experiments")
 
 
+def _checked_method(method: str | dict[str, Any]) -> str | dict[str, Any]:
+    if isinstance(method, dict):
+        _with_settings(methods.named(str(method.get("name"))), method)
+    return method
+
+
+def _with_settings(usual: Any, table: dict[str, Any]) -> Any:
+    known = [field.name for field in dataclasses.fields(usual)]
+    if unknown := [name for name in table if name not in ("name", *known)]:
+        raise InputError(f"{listing(unknown)} is no setting. They are {listing(known, 20)}")
+    try:
+        return dataclasses.replace(usual, **{n: table[n] for n in known if n in table})
+    except TypeError:
+        raise InputError("Give each setting a number, true or false") from None
+
+
 class _Fitting(Section):
     model: str | None = None
-    method: str | None = None
+    method: Annotated[str | dict[str, Any], AfterValidator(_checked_method)] | None = None
     season: float | list[float] | None = None
     regressors: list[str] | None = None
     holidays: Annotated[str, AfterValidator(configs.country_or_place)] | None = None
@@ -43,19 +64,31 @@ class _Fitting(Section):
     ended: Count | list[str | list[str]] | None = None
 
 
-class _Forecasting(_Fitting, Config):
+class _Reading(Config):
     data: Place
-    horizon: Count
-    draws: Count | None = None
     reading: configs.Reading = configs.Reading()  # type: ignore[valid-type]
+
+
+class _Fitted(_Fitting, _Reading):
+    draws: Count | None = None
 
     def inputs(self) -> tuple[jts.TimeSeries, dict[str, Any]]:
         """The series, and the options to fit them with."""
         fitting = {name: getattr(self, name) for name in _Fitting.model_fields}
         if isinstance(self.ended, list):
             fitting["ended"] = [key if isinstance(key, str) else tuple(key) for key in self.ended]
-        draws_for(self.horizon, self.draws)
-        return sources.history(self.data, dict(vars(self.reading)), fitting)
+        draws_for(getattr(self, "horizon", 1), self.draws)
+        series, fitting = sources.history(self.data, dict(vars(self.reading)), fitting)
+        if isinstance(self.method, dict):
+            usual = methods.named(self.method["name"])
+            if self.model is None and isinstance(usual, jts.Bank):
+                usual = Options(planning.key(0), season=checked_season(self.season)).setup(series).method
+            fitting["method"] = _with_settings(usual, self.method)
+        return series, fitting
+
+
+class _Forecasting(_Fitted):
+    horizon: Count
 
 
 class ForecastConfig(_Forecasting):
@@ -79,6 +112,30 @@ class BacktestConfig(_Forecasting):
     spacing: Count | None = None
     own_ends: bool = False
     against: list[Place] = Field([])
+
+
+class ImpactConfig(_Fitted):
+    start: int | str | datetime.date | None = None
+    end: int | str | datetime.date | None = None
+    starts: Place | None = None
+    quantiles: list[float] = Field([0.025, 0.5, 0.975])
+
+
+class _Ranking(_Reading):
+    regressors: list[str] | None = None
+    holidays: Annotated[str, AfterValidator(configs.country_or_place)] | None = None
+    top: Count | None = None
+    horizon: Count | None = None
+    quantiles: list[float] = Field(list(QUANTILES))
+
+
+class CompareConfig(_Ranking):
+    models: list[str]
+
+
+class SearchConfig(_Ranking):
+    budget: Count = 30
+    season: float | list[float] | None = None
 
 
 def forecast(config: ForecastConfig, results: Results) -> None:
@@ -122,26 +179,62 @@ def backtest(config: BacktestConfig, results: Results) -> None:
     results.figure("backtest", jts.plot(result))
 
 
+def impact(config: ImpactConfig, results: Results) -> None:
+    levels, (series, fitting) = checked_levels(config.quantiles), config.inputs()
+    start, key = sources.starts(config.start, config.starts, series), planning.key(config.seed)
+    result = jts.impact(series, start, config.end, draws=config.draws, key=key, **fitting)
+    results.table("summary", result.summary(levels))
+    for name, cumulative in (("effects", False), ("cumulative", True)):
+        jts.write(result.to_frame(levels, cumulative), results.folder / f"{name}.csv")
+    results.figure("impact", jts.plot(result))
+
+
+def rank(config: CompareConfig | SearchConfig, results: Results) -> None:
+    levels, key = checked_levels(config.quantiles), planning.key(config.seed)
+    draws_for(config.horizon or 1, None)
+    if isinstance(config, CompareConfig):
+        weigh = functools.partial(jts.compare, models=list(map(jts.blocks.parse, config.models)))
+    else:
+        weigh = functools.partial(jts.search, budget=config.budget, season=config.season)
+    given = dict.fromkeys(_Fitting.model_fields) | config.model_dump(include={"regressors", "holidays"})
+    series, given = sources.history(config.data, dict(vars(config.reading)), given)
+    result = weigh(series, regressors=given["regressors"], holidays=given["holidays"], key=key)
+    results.table("ranking", result.to_frame(config.top))
+    if config.horizon:
+        averaged = jts.forecast(result.average(key=key), config.horizon, key)
+        results.table("forecast", averaged.to_frame(levels))
+
+
 JOBS: dict[str, tuple[type[Config], Callable]] = {
     "forecast": (ForecastConfig, forecast),
     "backtest": (BacktestConfig, backtest),
+    "impact": (ImpactConfig, impact),
+    "compare": (CompareConfig, rank),
+    "search": (SearchConfig, rank),
 }
 
 
 def run(path: Path, changes: list[str], out: Path | None) -> None:
     keys = configs.load(path, changes)
     kind, work = _job(keys.get("job"), path)
-    config = configs.checked(kind, keys, path)
+    swept = sweeps.runs(keys, kind, path) if "sweep" in keys else None
+    config = None if swept else configs.checked(kind, keys, path)
     caching.cache_compilation()
-    folder = out or Path("results", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}")
-    with (
-        devices.using(config.device, config.precision),
-        collecting(folder, config, devices.local()[0].device_kind) as results,
-        # For experiments that call JAX themselves.
-        jax.default_device(devices.local()[0]),
-        jax.enable_x64(devices.is_double()),
-    ):
-        work(config, results)
+
+    def once(config: Config, folder: Path) -> None:
+        with (
+            devices.using(config.device, config.precision),
+            collecting(folder, config, devices.local()[0].device_kind, bool(swept)) as results,
+            # For experiments that call JAX themselves.
+            jax.default_device(devices.local()[0]),
+            jax.enable_x64(devices.is_double()),
+        ):
+            work(config, results)
+
+    if config:
+        once(config, folder := out or Path("results", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}"))
+    else:
+        sweeps.run(swept or [], folder := out or Path("results", f"{path.stem}-sweep"), once)
     log.info("Wrote %s.", folder)
 
 

@@ -212,6 +212,35 @@ class Ranking:
     seed: int = 0
 
 
+@Parameter(name="*", group="The intervention, and results")
+@dataclasses.dataclass(frozen=True)
+class Intervention:
+    """
+    Attributes:
+        start: The first time that was affected.
+        end: The last time to look at. By default, each series' last.
+        starts: In their place, a table of any of the keys, start, and perhaps end.
+        cumulative: Give totals from the start on, and not each step's effect.
+        quantiles: Those to give beside the mean.
+        draws: Sample paths for each series. By default, 1024.
+        seed: The same seed gives the same result.
+        out: Write the effects to this .csv, .tsv, .parquet or .xlsx file, not to stdout.
+        summary: Write each series' total effect to this table.
+        plot: Draw the effects in this .png, .svg or .pdf file.
+    """
+
+    start: str | None = None
+    end: str | None = None
+    starts: Path | None = None
+    cumulative: bool = False
+    quantiles: str = "0.025,0.5,0.975"
+    draws: int | None = None
+    seed: int = 0
+    out: Path | None = None
+    summary: Path | None = None
+    plot: Path | None = None
+
+
 @Parameter(name="*", group="Where to compute")
 @dataclasses.dataclass(frozen=True)
 class Running:

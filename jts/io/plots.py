@@ -18,6 +18,7 @@ from matplotlib.ticker import MaxNLocator
 from jts.api.backtest import Backtest
 from jts.api.decompose import NOISE, Decomposition
 from jts.api.forecast import Forecast
+from jts.api.impact import Impact
 from jts.api.others import Others
 from jts.api.status import INFERRED
 from jts.data import layout, native
@@ -43,19 +44,19 @@ class Chart(Figure):
 
 
 def plot(
-    result: Forecast | Decomposition | Backtest,
+    result: Forecast | Decomposition | Backtest | Impact,
     path: str | os.PathLike | None = None,
     *,
     series: Sequence[str | Key] | None = None,
     history: int | None = None,
     actual: TimeSeries | Any = None,
 ) -> Figure:
-    """Draw a forecast's median and intervals, a decomposition, or a backtest's scores.
+    """Draw a forecast's median and intervals, a decomposition, an impact or a backtest.
 
     Args:
         result: What to draw.
         path: A PNG, SVG or PDF file to save it to.
-        series: The names of those to draw. By default the largest: 12 forecast, or 3 decomposed.
+        series: The names of those to draw. By default the largest: 12 forecast, and else 3.
         history: How many past steps to show. For a forecast, five horizons and at least 60.
         actual: What came, to draw over a forecast: series, or a table like the history's.
     """
@@ -68,8 +69,10 @@ def plot(
             figure = _components(result, series, history)
         case Backtest():
             figure = _backtest(result)
+        case Impact():
+            figure = _impact(result, series, history)
         case _:
-            raise InputError("plot takes the result of jts.forecast, decompose or backtest.")
+            raise InputError("plot takes the result of jts.forecast, decompose, backtest or impact.")
     if path is not None:
         with replacing(Path(path)) as draft:
             save(figure, draft)
@@ -182,6 +185,32 @@ def _forecast(
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=7, frameon=False)
+    return figure
+
+
+def _impact(result: Impact, series: Sequence[str | Key] | None, history: int | None) -> Figure:
+    forecast, data = result.counterfactual, result.counterfactual.fit.series
+    rows = chosen(data, series, MOST_COLUMNS, (result.lengths > 0) & forecast.fit.forecastable)
+    levels = [0.5, *(level for band in BANDS.values() for level in band)]
+    figure = Chart(figsize=(max(9, 4.2 * len(rows)), 7), dpi=110, layout="constrained")
+    panels = figure.subplots(3, len(rows), sharex="col", squeeze=False).T
+    tables = forecast.summaries(levels, rows), *(result.summaries(levels, total, rows) for total in (False, True))
+    for row, (top, *lower), fan, *effects in zip(rows, panels, *tables, strict=True):
+        inside = np.arange(forecast.horizon) < result.lengths[row]
+        _fan(top, data, forecast, row, np.where(inside, fan.T, np.nan), history or max(2 * forecast.horizon, 60))
+        times = _times(top, data.calendar, forecast.ticks[row])
+        top.plot(times, result.actual[row], ".-", color=ACTUAL, linewidth=1, markersize=3, label="actual")
+        for axes, effect in zip(lower, effects, strict=True):
+            mean, _, *ends = effect[inside].T
+            own = _times(axes, data.calendar, forecast.ticks[row, inside])
+            for low, high in zip(ends[::2], ends[1::2], strict=True):
+                axes.fill_between(own, low, high, color=FAN, alpha=0.2, linewidth=0)
+            axes.plot(own, mean, ".-", color=FAN, linewidth=1.2, markersize=2)
+            axes.axhline(0, color=INK, linewidth=0.8)
+    for axes, name in zip(panels[0], ("actual and expected", "effect", "total so far"), strict=True):
+        axes.set_ylabel(name)
+    _title(figure, "Change", data, len(rows), series is None)
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=7, frameon=False)
     return figure
 
 

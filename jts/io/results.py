@@ -25,17 +25,22 @@ from jts.io.writing import write
 from jts.reporting import printable
 
 SHOWN_ROWS = 80
+# A sweep reads each run's tables back from these files, which keep their types.
+KEPT = ".table.parquet"
 
 
 @dataclasses.dataclass(frozen=True)
 class Results:
     folder: Path
+    swept: bool = False
 
     def table(self, name: str, frame: pd.DataFrame) -> None:
         """Save it as CSV, and print it if it is short."""
         frame = frame.reset_index() if any(frame.index.names) else frame
         write(frame, self.folder / f"{name}.csv")
-        if len(frame) <= SHOWN_ROWS:
+        if self.swept:
+            write(frame, self.folder / f"{name}{KEPT}")
+        elif len(frame) <= SHOWN_ROWS:
             text = frame.to_string(index=False, float_format="{:.4g}".format, na_rep="")
             print(f"\n{name}\n{printable(text)}", flush=True)
 
@@ -44,7 +49,7 @@ class Results:
 
 
 @contextlib.contextmanager
-def collecting(folder: Path, config: Config, device: str) -> Iterator[Results]:
+def collecting(folder: Path, config: Config, device: str, swept: bool = False) -> Iterator[Results]:
     """A draft folder, which takes its name only if the run succeeds."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is there already, and results replace nothing. Change --out.")
@@ -52,7 +57,7 @@ def collecting(folder: Path, config: Config, device: str) -> Iterator[Results]:
     draft, started = folder.with_name(f".{secrets.token_hex(4)}"), time.perf_counter()
     draft.mkdir(parents=True)
     try:
-        yield Results(draft)
+        yield Results(draft, swept)
         resolved = tomli_w.dumps(config.model_dump(mode="json", exclude_none=True))
         (draft / "config.toml").write_text(resolved, encoding="utf-8")
         record = {

@@ -53,6 +53,16 @@ def with_spans(series: TimeSeries, options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def starts(start: Any, path: Path | None, series: TimeSeries) -> Any:
+    """What `jts.impact` takes: one time, or the table at `path`."""
+    if (start is None) == (path is None):
+        raise InputError("Give either --start, or a table of --starts.")
+    if path is None:
+        return start
+    with reading.naming(path):
+        return reading.table(path, known=["start"])
+
+
 def files_of(fitting: dict[str, Any]) -> list[Path | None]:
     """Those that the options of a fit name."""
     return [holiday_file(fitting.get("holidays")), fitting["exclude"], fitting["censored"]]

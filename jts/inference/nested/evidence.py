@@ -13,7 +13,7 @@ from jts.errors import InputError, require_count
 from jts.inference import export
 from jts.inference.nested.problems import Problem, parameters_of
 from jts.kernels import compiling
-from jts.kernels.nested import compression
+from jts.kernels.nested import compression, scouts
 from jts.kernels.nested.bridge import bridge
 from jts.kernels.nested.compression import State
 from jts.kernels.nested.cube import at_edge
@@ -24,6 +24,8 @@ from jts.kernels.resampling import resampled
 WIDEST_BRIDGE = 0.25
 # The two estimates disagree if the bridge's is this many standard errors below the other.
 DISAGREEMENT = 5
+# And by this many nats more, if the bridge is as sharp as was asked.
+MODES_SLACK = 1.0
 # The share of walks that may run out of steps before the nested estimate is in doubt.
 UNMIXED_SHARE = 0.25
 
@@ -40,6 +42,8 @@ class Settings:
         max_passes: The most passes in one call. Each halves the prior's volume.
         draws: Fresh draws in each round of the bridge, a multiple of 4.
         error: The bridge is refitted, up to 3 times, until its error is this small.
+        scouting: Calls of the likelihood with which to seek modes that the live points missed. By
+            default from 8,192 to 2 million, by the dimensions and the likelihood's cost.
     """
 
     live: int = 512
@@ -49,6 +53,7 @@ class Settings:
     max_passes: int = 5000
     draws: int = 8192
     error: float = 0.015
+    scouting: int | None = None
 
     def __post_init__(self) -> None:
         require_count("live", self.live, most=2**18, least=32)
@@ -56,6 +61,8 @@ class Settings:
         require_count("max_passes", self.max_passes, most=10**6)
         if self.max_steps is not None:
             require_count("max_steps", self.max_steps, most=10**5, least=4)
+        if self.scouting is not None:
+            require_count("scouting", self.scouting, most=2**30, least=0)
         if self.live % 4 or self.draws % 4:
             raise InputError("live and draws must be multiples of 4.")
         if not (0 < self.memory < 1 and 0 < self.remaining < 1 and self.error >= 0):
@@ -161,11 +168,15 @@ def conclude(state: State, problem: Problem, settings: Settings) -> Result:
         state, jax.random.uniform(stream(state.key, 1), (kept + 1,), dtype)
     )
     nested, count = tally.log_evidence, settings.draws
+    calls = settings.scouting
+    calls = scouts.usual_calls(problem.log_likelihood, state.live.cube[0]) if calls is None else calls
+    scouted = scouts.scout(state.key, problem.log_likelihood, tally.draws, nested, calls)
     found = bridge(
         state.key,
         problem.log_likelihood,
         problem.periodic,
         tally.draws,
+        scouted,
         nested,
         count,
         settings.error,
@@ -174,7 +185,9 @@ def conclude(state: State, problem: Problem, settings: Settings) -> Result:
     # The bridge can miss mass, but cannot invent any.
     shortfall = nested - found.log_evidence
     sharper = found.error < jnp.clip(error, 4 * settings.error, WIDEST_BRIDGE)
-    trusted = sharper & (shortfall < DISAGREEMENT * jnp.hypot(error, found.error))
+    # Among unlike modes, nested sampling errs by more than it can tell.
+    slack = jnp.where(found.error < 2 * settings.error, MODES_SLACK, 0)
+    trusted = sharper & (shortfall < DISAGREEMENT * jnp.hypot(error, found.error) + slack)
     weights = jnp.where(trusted, found.weights, (jnp.arange(count + kept) >= count) / kept)
     troubles = {
         Status.NO_LIKELIHOOD: jnp.isneginf(nested),
@@ -195,7 +208,7 @@ def conclude(state: State, problem: Problem, settings: Settings) -> Result:
         found.points.log_likelihoods,
         found.points.cube,
         jnp.where(trusted, fresh_size, distinct / 2),
-        live + live // 2 * state.steps.astype(dtype) + count * found.rounds,
+        live + live // 2 * state.steps.astype(dtype) + count * found.rounds + scouted.calls,
         jnp.select(list(troubles.values()), [int(code) for code in troubles], 0),
         state.invalid + found.invalid,
         nested,

@@ -5,6 +5,7 @@ reference distribution, and the ratio of the two densities joins the likelihood.
 evidence and the posterior are the model's own.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -16,6 +17,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import ndtri
 from jaxtyping import Array
 from numpyro import handlers
+from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
@@ -90,37 +92,57 @@ class _Filler(Messenger):
         self.point = point
         self.owners: list[str] = []
         self.circular: set[str] = set()
+        self.scanned: dict[str, tuple[int, ...]] = {}  # the shapes of all their steps
         self.log_ratio: Any = 0.0
         self.reweighted = False
 
     def process_message(self, site: dict[str, Any]) -> None:
-        name = site.get("name", "")
-        if site["type"] == "control_flow" or (
+        if site["type"] == "control_flow" and site["fn"] is scan_wrapper:
+            _, _, xs, length, _ = site["args"]
+            length = len(jax.tree.leaves(xs)[0]) if length is None else length
+            step = functools.partial(self._in_scan, length)
+            site["kwargs"]["substitute_stack"].append(("substitute", step))
+        elif site["type"] == "control_flow" or (
             site["type"] == "plate" and site["args"][1] not in (None, site["args"][0])
         ):
-            raise InputError(
-                "A model with NumPyro's scan, cond or subsampling cannot be nested-sampled."
-            )
-        if site["type"] != "sample" or site["value"] is not None:
+            raise InputError("A model with NumPyro's cond or subsampling cannot be nested-sampled.")
+        if site["type"] != "sample":
             return
-
-        def take(shape: tuple[int, ...]) -> Array:
-            start = len(self.owners)
-            self.owners += [name] * math.prod(shape)
-            if self.point is None:
-                return jnp.full(shape, 0.5)
-            return self.point[start : len(self.owners)].reshape(shape)
-
-        prior = site["fn"]
-        if _is_circular(prior):
-            self.circular.add(name)
-        site["value"], log_ratio = _value(
-            name, prior, prior.shape(site["kwargs"].get("sample_shape", ())), take
-        )
+        name, prior = site["name"], site["fn"]
+        if name in self.scanned:
+            # A scan has ended, and gives all the steps of the site at once.
+            if (shape := jnp.shape(site["value"])) != self.scanned[name]:
+                raise InputError(f"{name} is sampled in a scan within a scan. Flatten them into one.")
+        elif site["value"] is None:
+            shape = _shape(site)
+        else:
+            return
+        value, log_ratio = _value(name, prior, shape, functools.partial(self._take, name, prior))
+        site["value"] = site["value"] if name in self.scanned else value
         self.log_ratio += jnp.sum(log_ratio)
         self.reweighted |= not isinstance(log_ratio, float)
         if site["scale"] is not None:
             self.log_ratio += jnp.sum((site["scale"] - 1) * prior.log_prob(site["value"]))
+
+    def _in_scan(self, length: int, site: dict[str, Any]) -> Array | None:
+        if site["value"] is not None:
+            return None
+        (name, prior), step = (site["name"], site["fn"]), site["infer"]["_scan_current_index"]
+        self.scanned[name] = (length, *_shape(site))
+        return _value(name, prior, _shape(site), lambda own: self._take(name, prior, (length, *own))[step])[0]
+
+    def _take(self, name: str, prior: Any, shape: tuple[int, ...]) -> Array:
+        if name not in self.owners:
+            self.owners += [name] * math.prod(shape)
+        if _is_circular(prior):
+            self.circular.add(name)
+        if self.point is None or not math.prod(shape):
+            return jnp.full(shape, 0.5)
+        return self.point[self.owners.index(name) :][: math.prod(shape)].reshape(shape)
+
+
+def _shape(site: dict[str, Any]) -> tuple[int, ...]:
+    return site["fn"].shape(site["kwargs"].get("sample_shape", ()))
 
 
 def _value(name: str, prior: Any, shape: tuple[int, ...], take: Take) -> tuple[Array, Any]:

@@ -6,6 +6,7 @@ is √ρ·(its family's) + √(1 − ρ)·(its own), which leaves its prior as i
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -78,6 +79,8 @@ def alike(measured: tuple) -> tuple:
 def data_of(space: Space, table: Table, measured: tuple) -> tuple[Data, tuple]:
     """The series of a shared model, which are on one grid; and what was measured of them."""
     every = each(space, table, measured := alike(measured))
+    if space.own_units:
+        return every._replace(span=0 * every.span + every.y.shape[1] - 1), measured
     if space.transforms == ("none",) and not space.observed:
         moves = every.step[np.fmin.reduce(every.y, 1) < np.fmax.reduce(every.y, 1)]
         if moves.size and moves.min() < LEAST_MOVE * moves.mean():
@@ -112,10 +115,9 @@ def log_likelihood(
     if subsample and key is not None and subsample < count:
         rows = jax.random.choice(key, count, (subsample,), replace=False)
 
-    def one(y: Array, columns: Array, slots: Array, own: Places) -> Array:
-        return density.log_likelihood(
-            own.scores(u, steps), data._replace(y=y, columns=columns, slots=slots)
-        )
+    def one(own: Data, places: Places) -> Array:
+        return density.log_likelihood(places.scores(u, steps), eqx.combine(own, data))
 
-    own: tuple = take((data.y, data.columns, data.slots, places), rows)
+    varying = data if density.space.own_units else jax.tree.map(lambda _: None, data)
+    own: tuple = take((varying._replace(y=data.y, columns=data.columns, slots=data.slots), places), rows)
     return count * jax.vmap(one)(*own).mean()

@@ -17,8 +17,10 @@ from jts.blocks import binding, completion
 from jts.blocks.base import Block, everything
 from jts.blocks.linear import Noise
 from jts.blocks.nonlinear import Changepoint, HeavyNoise, Nonlinear
-from jts.blocks.observations import Bernoulli, Observation
+from jts.blocks.observations import Bernoulli, Observation, SelfExciting
 from jts.blocks.regression import Columns
+from jts.blocks.switching import Switching
+from jts.blocks.vectors import Factor, MixedFrequency
 from jts.inference.density import Data, Density
 from jts.inference.settings import Conjugate
 from jts.inference.shared import beliefs
@@ -52,6 +54,8 @@ def obstacle(density: Density) -> str | None:
         isinstance(b, Nonlinear | Changepoint) for b in everything(model)
     ):
         return "a parameter is a block, or a block is not linear"
+    if density.space.has(Factor | Switching | MixedFrequency | SelfExciting):
+        return "it has a factor, regimes, mixed frequencies or self-excitation"
     if density.space.places or density.space.has_jumps:
         return "it has slots or jumps"
     if len(density.jumpy):

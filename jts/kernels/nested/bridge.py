@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int, UInt32
 from jts.kernels.nested import mixture
 from jts.kernels.nested.cube import Chart, Points, Target, evaluate
 from jts.kernels.nested.noise import stream
+from jts.kernels.nested.scouts import Scouted
 from jts.kernels.resampling import resampled
 
 # Nested draws are related to each other. One counts as this share of an independent draw.
@@ -40,6 +41,7 @@ def bridge(
     target: Target,
     periodic: tuple[bool, ...],
     nested: Points,
+    scouted: Scouted,
     log_evidence: Float[Array, ""],
     count: int,
     error: float,
@@ -53,7 +55,11 @@ def bridge(
     def one_round(state: tuple[Bridged, Array, Array]) -> tuple[Bridged, Array, Array]:
         last, scores, _ = state
         picks = resampled(last.weights * for_fitting, half, 0.5)
-        proposal = mixture.fit(scores[picks], mixture.most_components(half, d), FITTING_ROUNDS)
+        # At first, every other point is from the modes that the scouts found.
+        others = chart.scores(scouted.cube)[jnp.arange(half) // 2 % len(scouted.cube)]
+        taken = scouted.found & (last.rounds == 0) & (jnp.arange(half) % 2 == 1)
+        fitted = jnp.where(taken[:, None], others, scores[picks])
+        proposal = mixture.fit(fitted, mixture.most_components(half, d), FITTING_ROUNDS)
         drawn = proposal.sample(stream(seed, 2 + last.rounds), count)
         fresh, invalid = evaluate(target, chart.cube(drawn))
         points, scores = fresh.join(nested), jnp.concatenate([drawn, nested_scores])
