@@ -95,7 +95,9 @@ def places_of(space: Space, part: Part) -> np.ndarray:
         if re.search(part.terms, f"{type(term).__name__} {term.label}")
     )
     ending = re.compile(f"({part.parameters})$")
-    return np.array([name.startswith(prefixes) and bool(ending.search(name)) for name in space.names])
+    return np.array(
+        [name.startswith(prefixes) and bool(ending.search(name)) for name in space.names]
+    )
 
 
 def without(split: Split, places: np.ndarray, nothing: float) -> float:

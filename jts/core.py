@@ -153,9 +153,14 @@ def log_likelihood(model: Block, panel: Panel) -> Float[Array, " series"]:
     """
     leaves, structure = jax.tree.flatten(completion.identified(model))
     stand_ins = [np.array(0.5) if is_traced(x) or np.ndim(x) else x for x in leaves]
-    density, panel = Density.of(space := Space.of(jax.tree.unflatten(structure, stand_ins))), panel.completed()
+    density, panel = (
+        Density.of(space := Space.of(jax.tree.unflatten(structure, stand_ins))),
+        panel.completed(),
+    )
     factored = collapsed.suits(density) and not space.names
-    if not factored and (space.bank_only or space.shared or space.scale_free or density.dimensions(1)):
+    if not factored and (
+        space.bank_only or space.shared or space.scale_free or density.dimensions(1)
+    ):
         raise InputError(
             "log_likelihood takes a number for each parameter, and only states that are Gaussian."
             " See numpyro_model for other models."
@@ -169,7 +174,10 @@ def log_likelihood(model: Block, panel: Panel) -> Float[Array, " series"]:
 def _log_likelihood(
     numbers: list, panel: Panel, measured: tuple, members: Array | None, density: Density
 ) -> Array:
-    model, space = jax.tree.unflatten(jax.tree.structure(density.space.model), numbers), density.space
+    model, space = (
+        jax.tree.unflatten(jax.tree.structure(density.space.model), numbers),
+        density.space,
+    )
     data = jax.vmap(functools.partial(Data.of, space))(panel, measured)
     slopes = jax.vmap(functools.partial(sampling.log_jacobian, space))(panel, measured)
     if members is None:

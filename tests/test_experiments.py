@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 
 @pytest.fixture
@@ -42,3 +42,11 @@ def test_the_filters_approximations_are_near_a_particle_filter_or_a_dense_one(mo
     found = job.of_family(name, rng, (6, 60), 4000) if name else job.of_slots(rng, (20, 200))
     evidence, mean, sd = found.values()
     assert abs(evidence) < (0.02 if name else 0.06) and mean < 0.25 and 0.85 < sd < 1.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ARMA", "Switching", "SelfExciting"])
+def test_the_true_parameters_have_uniform_ranks(module, name):
+    job = module("calibration")
+    ranks = job.ranks(job.MODELS[name], 100, 60)
+    assert min(stats.kstest(own, "uniform").pvalue for _, own in ranks.items()) > 0.002

@@ -223,7 +223,9 @@ def evidences(
             groups = Groups(series.labels.take(features.rows).texts())
             whole, error = sampling.joint_log_evidence(key, density, data, groups)
             found[:, features.rows] = [[whole / len(table)], [error / len(table) ** 0.5]]
-        for member, row in enumerate(track([] if space.shared else features.rows.tolist(), "Weighing")):
+        for member, row in enumerate(
+            track([] if space.shared else features.rows.tolist(), "Weighing")
+        ):
             own = effort._replace(floor=floors[row] - offsets[member])
             stream = jax.random.fold_in(key, features.hashes[member] % 2**32)
             found[:, row] = sampling.log_evidence(

@@ -160,7 +160,9 @@ def fit_with(
         setup, outcome = cluster.fitted(data, options)
     else:
         series = nodes.on_one_grid(data) if setup.space.shared or setup.space.mixed else data
-        series = frequencies.dated_by_ends(series, mixed) if (mixed := setup.space.mixed) else series
+        series = (
+            frequencies.dated_by_ends(series, mixed) if (mixed := setup.space.mixed) else series
+        )
         lookup = options.inputs.lookup(series.labels, series.calendar, None)
         outcome = fitting.fitted(setup, series, 0, lookup, part)
     report(series.labels, outcome.status, sums_expected=setup.space.shared)

@@ -133,7 +133,9 @@ def impact(
     if hierarchy is not None and (np.ptp(firsts) or np.ptp(lasts)):
         raise InputError("The series of a hierarchy need one start, and one end.")
     rows = series.rows
-    starts, stops = (np.sum(rows.inside & (rows.ticks < t[:, None]), 1) for t in (firsts, lasts + 1))
+    starts, stops = (
+        np.sum(rows.inside & (rows.ticks < t[:, None]), 1) for t in (firsts, lasts + 1)
+    )
     if not (starts.any() and (stops > starts).any()):
         span = " to ".join(map(series.calendar.text, series.calendar.ticks(list(series.span))))
         side = "from the start on" if starts.any() else "before the start"

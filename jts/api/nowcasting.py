@@ -20,7 +20,11 @@ from jts.kernels.precision import eagerly, key_or_default
 
 
 def nowcast(
-    fit: Fit, quantiles: Sequence[float] = QUANTILES, key: PRNGKeyArray | None = None, *, future: Any = None
+    fit: Fit,
+    quantiles: Sequence[float] = QUANTILES,
+    key: PRNGKeyArray | None = None,
+    *,
+    future: Any = None,
 ) -> pd.DataFrame:
     """The keys, the time, `mean` and the quantiles of the values after each series' last one.
 
@@ -29,20 +33,35 @@ def nowcast(
     """
     if not (isinstance(fit, Fit) and fit.parts and fit.parts[0].features.space.own_units):
         raise InputError("nowcast takes the fit of a model that has a Factor or MixedFrequency.")
-    (part,), levels, series = fit._alone(np.ones(len(fit.status), bool)), checked_levels(quantiles), fit.series
+    (part,), levels, series = (
+        fit._alone(np.ones(len(fit.status), bool)),
+        checked_levels(quantiles),
+        fit.series,
+    )
     space, values = part.features.space, series.rows.values[part.rows]
-    periods = np.where(space.mixed.is_coarse(values), space.mixed.steps, 1) if space.mixed else np.ones(len(values), int)
+    periods = (
+        np.where(space.mixed.is_coarse(values), space.mixed.steps, 1)
+        if space.mixed
+        else np.ones(len(values), int)
+    )
     lasts = values.shape[1] - 1 - np.argmax(~np.isnan(values[:, ::-1]), axis=1)
-    due = [np.arange(last + n, values.shape[1] + n - 1, n) for last, n in zip(lasts, periods, strict=True)]
+    due = [
+        np.arange(last + n, values.shape[1] + n - 1, n)
+        for last, n in zip(lasts, periods, strict=True)
+    ]
     horizon, lookup = int(periods.max() - 1), lookup_of(fit, future)
-    ticks = series.calendar.advance(series.rows.ticks[part.rows, :1], np.arange(values.shape[1] + horizon))
+    ticks = series.calendar.advance(
+        series.rows.ticks[part.rows, :1], np.arange(values.shape[1] + horizon)
+    )
     for row, own, steps in zip(part.rows, ticks, due, strict=True):
         if len(steps):
             lookup.require_future(np.array([row]), own[None, steps], np.zeros(1, bool))
     table = dataclasses.replace(part.features, lookup=lookup).future(horizon, DRAWS, alone=False)
     summary, blocks = Summary(tuple(levels)), []
     with devices.using(*fit.runtime), eagerly():
-        stream = posterior.completed(key_or_default(key), space, part.posterior, table, (horizon, DRAWS))
+        stream = posterior.completed(
+            key_or_default(key), space, part.posterior, table, (horizon, DRAWS)
+        )
         for members, drawn in stream:
             for member, own in zip(members, drawn, strict=True):
                 steps, row = due[member], part.rows[member]
@@ -51,4 +70,6 @@ def nowcast(
     rows, times, found = concatenate(blocks)
     order = np.argsort(rows, kind="stable")
     frame = pd.DataFrame(found[order], columns=["mean", *quantile_names(levels)])
-    return series.labels.native(timed(series.labels, rows[order], series.calendar.index(times[order]), frame))
+    return series.labels.native(
+        timed(series.labels, rows[order], series.calendar.index(times[order]), frame)
+    )

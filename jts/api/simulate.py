@@ -217,7 +217,9 @@ def _simulate(key: PRNGKeyArray, data: Data, level: Array, density: Density, dra
         first, second = jax.random.split(own)
         z = jax.random.normal(first, (size,))
         if density.space.shared:
-            z = jnp.where(density.shared_scores(len(data.clock)), jax.random.normal(key, (size,)), z)
+            z = jnp.where(
+                density.shared_scores(len(data.clock)), jax.random.normal(key, (size,)), z
+            )
         return density.simulate(second, z, data, level)
 
     return over_draws(one, jax.random.split(key, draws))

@@ -43,7 +43,9 @@ class ARMA(Block):
         require_count("ARMA's q", self.q, MOST_LAGS, least=0)
         for name, value, order in (("ar", self.ar, self.p), ("ma", self.ma, self.q)):
             if isinstance(value, numbers.Real) and order != 1:
-                raise InputError(f"ARMA's {name} takes {order} coefficients in a tuple, or a prior.")
+                raise InputError(
+                    f"ARMA's {name} takes {order} coefficients in a tuple, or a prior."
+                )
         given = self.ar if isinstance(self.ar, tuple) else (self.ar,)
         if all(isinstance(each, int | float) for each in given) and (
             abs(np.roots([1, *np.negative(given)])).max(initial=0) >= 1
@@ -66,7 +68,8 @@ class ARMA(Block):
     def lower(self) -> Component:
         size = max(self.p, self.q + 1)
         ar, ma = (
-            jnp.array([*terms, *[0.0] * (size - len(terms))]) for terms in (self.ar, (1.0, *self.ma))
+            jnp.array([*terms, *[0.0] * (size - len(terms))])
+            for terms in (self.ar, (1.0, *self.ma))
         )
         transition = jnp.outer(ar, np.eye(size)[0]) + np.eye(size, k=1)
         disturbance = self.scale**2 * jnp.outer(ma, ma)

@@ -141,8 +141,9 @@ class _Writer:
                     )
             if self.known.company and p.group and (whole or self.kind != "hourly"):
                 yield Profile(group_season(period), Uniform(*p.group), LogUniform(*p.group_spread))
-            if p.own and (whole and period > self.periods[0] if self.kind == "hourly" else not whole):
-                yield Profile(own_season(period), Uniform(*p.own), LogUniform(*p.own_spread))
+            if p.own and not whole:
+                own = Profile(own_season(period), Uniform(*p.own), LogUniform(*p.own_spread))
+                yield Maybe(own, p.own_chance)
 
     def _shortest_season(self, period: float) -> Iterator[Block]:
         """All its harmonics if they are few. Otherwise a few, and slots for the rest."""

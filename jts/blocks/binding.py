@@ -274,7 +274,9 @@ class _Binder:
             lots = [f"{path}.{prior.lot}" for path in paths]
             if isinstance(prior, SpikeAndSlab):
                 self.landscapes |= dict.fromkeys(lots, Landscape.SWITCH)
-            scales = [found.scale * prior.factor(self.number(LOT, lot, leads=False)) for lot in lots]
+            scales = [
+                found.scale * prior.factor(self.number(LOT, lot, leads=False)) for lot in lots
+            ]
             found = Normal(found.loc, tuple(scales))
         if not (self.signs and block.sign):
             if not self.draws:
@@ -295,7 +297,12 @@ class _Binder:
         return OpenLevel(*map(_array, level))
 
     def number(
-        self, value: Parameter, name: str, unit: Any = 1.0, unsigned: bool = False, leads: bool = True
+        self,
+        value: Parameter,
+        name: str,
+        unit: Any = 1.0,
+        unsigned: bool = False,
+        leads: bool = True,
     ) -> Any:
         """One that `leads` may put regimes in order."""
         self.owners[name] = Owner(self.by)

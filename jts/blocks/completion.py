@@ -24,7 +24,9 @@ from jts.reporting import listing
 def complete(model: Block) -> Block:
     """`model` with the intercepts and the noise that it implies."""
     model = identified(model)
-    if not isinstance(model, Observation) and any(isinstance(t, SelfExciting) for t in terms(model)):
+    if not isinstance(model, Observation) and any(
+        isinstance(t, SelfExciting) for t in terms(model)
+    ):
         model = Poisson(model)
     _require_places(model)
     if not sharing.is_shared(model, but=Factor):
@@ -51,7 +53,11 @@ def _require_places(model: Block) -> None:
     chains = [len(block.regimes) for block in blocks if isinstance(block, Switching)]
     if mixed > any(isinstance(term, MixedFrequency) for term in terms(model)):
         raise InputError("MixedFrequency comes once, as a term of a model with Gaussian noise.")
-    if mixed and (chains or binding.survey(model).moving or any(isinstance(b, HeavyNoise | Changepoint) for b in blocks)):
+    if mixed and (
+        chains
+        or binding.survey(model).moving
+        or any(isinstance(b, HeavyNoise | Changepoint) for b in blocks)
+    ):
         raise InputError("MixedFrequency takes no regimes, heavy tails or parameters that move.")
     if math.prod(chains) > MOST_REGIMES:
         raise InputError(f"A model may have {MOST_REGIMES} combinations of regimes at most.")

@@ -74,6 +74,7 @@ class Priors:
     group_spread: Range = (0.05, 0.5)
     own: Range | None = (0.0, 0.8)
     own_spread: Range = (0.05, 0.4)
+    own_chance: float = 0.5
     # The calendar.
     day_of_month: Range = (0.01, 0.4)
     day_of_year: Range = (0.01, 0.5)
@@ -115,8 +116,9 @@ PRIORS: dict[Pace, Priors] = {
         fast_steps=(0.8, 30),
         fast_chance=0.5,
         slow=(0.01, 0.5),
-        slow_steps=(3, 40),
+        slow_steps=(4, 40),
         slow_shifts=(1e-4, 1e-2),
+        shifts=(1e-5, 1e-2),
         season=(0.08, 6.0),
         drift=(0.04, 0.4),
         decay=(0, 1.8),
@@ -149,6 +151,7 @@ PRIORS: dict[Pace, Priors] = {
         drift=(0.02, 0.4),
         slots=(0.14, 15.0),
         slot_drift=(0.01, 0.6),
+        own=None,
         week=(0.1, 1.5),
         season_chance=0.95,
         slots_chance=0.95,

@@ -58,7 +58,9 @@ class Switching(Block):
                 " and each series has regimes of its own."
             )
         require_count("The number of regimes", len(self.regimes), MOST_REGIMES, least=2)
-        for each in (x for own in (stay, leave) for x in (own if isinstance(own, tuple) else [own])):
+        for each in (
+            x for own in (stay, leave) for x in (own if isinstance(own, tuple) else [own])
+        ):
             if isinstance(each, numbers.Real) and not 0 <= float(each) <= 1:
                 raise InputError(f"Switching's stay and leave are probabilities, and not {each}.")
 
@@ -113,7 +115,9 @@ class Switching(Block):
         raise InputError("Switching has no state space that is the same at every step.")
 
     def __repr__(self) -> str:
-        given = {name: value for name in ("stay", "leave") if (value := vars(self)[name]) is not None}
+        given = {
+            name: value for name in ("stay", "leave") if (value := vars(self)[name]) is not None
+        }
         words = [*map(repr, self.regimes), *(f"{n}={spelled(v)}" for n, v in given.items())]
         return f"Switching({', '.join(words)})"
 
@@ -136,7 +140,9 @@ class _Regime(Known):
                 stateless = not (len(own.loading) or own.waves)
                 parts.append((component.scaled if stateless else component.seen)(own, weight))
         if len({tuple(len(each.loading) for each in own) for own in carried}) > 1:
-            raise InputError("Give the walks and autoregressions of all regimes the same kind of loc.")
+            raise InputError(
+                "Give the walks and autoregressions of all regimes the same kind of loc."
+            )
         whole = component.add([*parts, *carried[int(np.argmax(self.weights))]])
         return dataclasses.replace(whole, has_level=levelled)
 

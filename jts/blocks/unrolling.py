@@ -103,7 +103,9 @@ class Unrolling:
     def regime(self, block: Any) -> tuple[float, ...]:
         chosen, count = (*self.choices[len(self.chains) :], 0)[0], len(block.regimes)
         self.chains.append(block)
-        return tuple(1 / count if self.demands is None else 1.0 * (n == chosen) for n in range(count))
+        return tuple(
+            1 / count if self.demands is None else 1.0 * (n == chosen) for n in range(count)
+        )
 
     @property
     def steps(self) -> Array:
@@ -167,7 +169,9 @@ class Unrolling:
             return Known(shared.signal, shared.has_level)
         if isinstance(block, Intercept) and isinstance(block.value, Given):
             return Known(block.value.loc, True)
-        if isinstance(block, GlobalTrend) and all(isinstance(p, Given) for p in (block.intercept, block.slope)):
+        if isinstance(block, GlobalTrend) and all(
+            isinstance(p, Given) for p in (block.intercept, block.slope)
+        ):
             return Known(block.intercept.loc + block.slope.loc * self.steps, True)
         return self._fields(block, guide).unrolled(self)
 
@@ -262,7 +266,12 @@ def _linear(parts: tuple[Block, ...], clock: Array) -> Linear:
         raise InputError("A parameter is one number, or a path with a value for each step.")
 
     known = jnp.stack([0 * clock + (p.value if isinstance(p, Known) else 0) for p in parts])
-    effects = [pair for p in parts if isinstance(p, KnownEffects) for pair in zip(p.of, p.effects, strict=True)]
+    effects = [
+        pair
+        for p in parts
+        if isinstance(p, KnownEffects)
+        for pair in zip(p.of, p.effects, strict=True)
+    ]
     parts = tuple(dataclasses.replace(p, value=None) if isinstance(p, Known) else p for p in parts)
     varies = any(np.ndim(leaf) for leaf in jax.tree.leaves(parts))
 

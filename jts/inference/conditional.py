@@ -159,7 +159,9 @@ class Switched(NamedTuple):
         (first, second), found = jax.random.split(key), self.filtered(y)[0]
         chances = regimes.smoothed(found).reshape(len(y), *(len(c.regimes) for c in self.chains))
         for number in range(len(self.chains)):
-            own = jnp.moveaxis(chances, number + 1, 0).reshape(chances.shape[number + 1], len(y), -1)
+            own = jnp.moveaxis(chances, number + 1, 0).reshape(
+                chances.shape[number + 1], len(y), -1
+            )
             for regime, path in enumerate(own.sum(axis=2), 1):
                 self.unrolling.moving[regime_name(regime, number)] = path
         return self._along(regimes.sample(first, found)).drawn(second, y)
@@ -180,7 +182,9 @@ class Switched(NamedTuple):
             )
             return found, (means + offsets[:, None], variances)
         noises = jnp.atleast_2d(_stacked([own.linear.space.noise for own in self.each], axis=-1))
-        logs = -(jnp.log(2 * jnp.pi * noises) + (jnp.nan_to_num(y)[:, None] - offsets) ** 2 / noises)
+        logs = -(
+            jnp.log(2 * jnp.pi * noises) + (jnp.nan_to_num(y)[:, None] - offsets) ** 2 / noises
+        )
         found = regimes.hamilton(transition, jnp.where(jnp.isnan(y)[:, None], 0, logs / 2))
         return found, (offsets[:, None], noises[:, None])
 
@@ -193,7 +197,9 @@ class Switched(NamedTuple):
             return jnp.stack([jnp.broadcast_to(x, shape) for x in options])[regime, steps]
 
         if isinstance(first, Counted):
-            observation = jax.tree.map(lambda *x: followed(list(x)), *(c.observation for c in self.each))
+            observation = jax.tree.map(
+                lambda *x: followed(list(x)), *(c.observation for c in self.each)
+            )
             signal = followed([own.path.signal for own in self.each])
             parts = followed([own.path.parts.T for own in self.each], rank=1).T
             return Counted(observation, Path(signal, parts, True), first.exciting)

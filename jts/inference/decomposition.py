@@ -179,7 +179,10 @@ def parts(
 
 
 def _is_silent(block: Block) -> bool:
-    return isinstance(block, Zero | Noise | HeavyNoise | Volatility | MixedFrequency) and block.by is None
+    return (
+        isinstance(block, Zero | Noise | HeavyNoise | Volatility | MixedFrequency)
+        and block.by is None
+    )
 
 
 def _owners(space: Space) -> Float[np.ndarray, "terms states+tables"]:

@@ -79,7 +79,9 @@ class Data(NamedTuple):
         centre, sd, step = jnp.nanmean(self.y), jnp.nanstd(self.y), self.step
         if mixed := space.mixed:
             weights, moves = mixed.weights(self.y), abs(self.y - jnp.roll(self.y, mixed.steps))
-            coarse = mean_of(moves[mixed.steps :], moves[mixed.steps :] > 0) / jnp.linalg.norm(weights)
+            coarse = mean_of(moves[mixed.steps :], moves[mixed.steps :] > 0) / jnp.linalg.norm(
+                weights
+            )
             centre, sd = centre / weights.sum(), sd / weights.sum()
             step = jnp.where(mixed.is_coarse(self.y) & (coarse > 0), coarse, step)
         return self._replace(step=step, centre=centre, spread=2 * sd + step / 2)
@@ -262,7 +264,9 @@ class Density:
 
     def given(self, model: Block, unrolling: Unrolling, y: Array, offset: Any = 0.0) -> Array:
         """The log likelihood of a bound model."""
-        return self.conditional(model, unrolling, y, offset).log_likelihood(y) + unrolling.log_weight
+        return (
+            self.conditional(model, unrolling, y, offset).log_likelihood(y) + unrolling.log_weight
+        )
 
     def realise(
         self, key: PRNGKeyArray, z: Array, sigma: Array, data: Data, later: Any = None
@@ -293,7 +297,10 @@ class Density:
     def shared_scores(self, steps: int) -> np.ndarray:
         """A mask of those that are the same for several series."""
         owners = [self.space.survey.owners[name].by for name in self.names if self.space.shared]
-        owners += [*self.needs.start_owners, *(by for by in self.needs.shock_owners for _ in range(steps))]
+        owners += [
+            *self.needs.start_owners,
+            *(by for by in self.needs.shock_owners for _ in range(steps)),
+        ]
         return np.array([by is not None for by in owners], bool)
 
 

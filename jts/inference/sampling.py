@@ -116,7 +116,9 @@ def jointly(
     starts = np.random.default_rng(0).normal(size=(chains, size if members is None else named))
     starts *= 0.5 * (chains > 1)
     if density.space.has(Factor):
-        starts = starts / 5 + collapsed.first_scores(density, data.y, places, groups, starts.shape[1])
+        starts = starts / 5 + collapsed.first_scores(
+            density, data.y, places, groups, starts.shape[1]
+        )
     rugged = tuple(np.unique(places.own[:, density.jumpy]).tolist())
     found = _jointly(
         *jax.device_put((key, data, places, starts, members)),
@@ -151,11 +153,15 @@ def log_evidence(
     return _mean_evidence(key, lambda own: _anneal(own, data, density))
 
 
-def joint_log_evidence(key: PRNGKeyArray, density: Density, data: Data, groups: Groups) -> tuple[float, float]:
+def joint_log_evidence(
+    key: PRNGKeyArray, density: Density, data: Data, groups: Groups
+) -> tuple[float, float]:
     """Likewise of all the series of a model whose factors can be integrated out."""
     places, named, _ = joint.Places.of(density, groups, data.y.shape[1])
     members = collapsed.members(density, groups, None)
-    return _mean_evidence(key, lambda own: _anneal_factors(own, data, places, members, density, named))
+    return _mean_evidence(
+        key, lambda own: _anneal_factors(own, data, places, members, density, named)
+    )
 
 
 def _mean_evidence(key: PRNGKeyArray, run: Callable[[PRNGKeyArray], Array]) -> tuple[float, float]:
@@ -222,7 +228,13 @@ def _jointly(
 
 @compiling.filter_jit
 def _with_factors(
-    key: PRNGKeyArray, scores: Array, data: Data, places: joint.Places, members: Array, density: Density, size: int
+    key: PRNGKeyArray,
+    scores: Array,
+    data: Data,
+    places: joint.Places,
+    members: Array,
+    density: Density,
+    size: int,
 ) -> Array:
     def one(key: PRNGKeyArray, u: Array) -> Array:
         return collapsed.with_factors(key, u, size, density, data, places, members)
@@ -235,9 +247,16 @@ def _with_factors(
 
 @compiling.filter_jit
 def _anneal_factors(
-    key: PRNGKeyArray, data: Data, places: joint.Places, members: Array, density: Density, named: int
+    key: PRNGKeyArray,
+    data: Data,
+    places: joint.Places,
+    members: Array,
+    density: Density,
+    named: int,
 ) -> Array:
-    logs = functools.partial(collapsed.log_likelihood, density=density, data=data, places=places, members=members)
+    logs = functools.partial(
+        collapsed.log_likelihood, density=density, data=data, places=places, members=members
+    )
     return annealing.log_evidence(key, logs, named, named, np.zeros(0, int))
 
 

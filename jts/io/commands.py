@@ -110,7 +110,10 @@ def backtest(
 def impact(
     data: Path, reading: dict[str, Any], fitting: dict[str, Any], wanted: Intervention
 ) -> None:
-    levels, key = checked_levels(numbers("--quantiles", wanted.quantiles)), planning.key(wanted.seed)
+    levels, key = (
+        checked_levels(numbers("--quantiles", wanted.quantiles)),
+        planning.key(wanted.seed),
+    )
     files = {"out": wanted.out, "summary": wanted.summary, "plot": wanted.plot}
     outputs.check(files, data, wanted.starts, *sources.files_of(fitting))
     series, fitting = sources.history(data, reading, fitting)

@@ -82,7 +82,11 @@ class _Fitted(_Fitting, _Reading):
         if isinstance(self.method, dict):
             usual = methods.named(self.method["name"])
             if self.model is None and isinstance(usual, jts.Bank):
-                usual = Options(planning.key(0), season=checked_season(self.season)).setup(series).method
+                usual = (
+                    Options(planning.key(0), season=checked_season(self.season))
+                    .setup(series)
+                    .method
+                )
             fitting["method"] = _with_settings(usual, self.method)
         return series, fitting
 
@@ -196,7 +200,9 @@ def rank(config: CompareConfig | SearchConfig, results: Results) -> None:
         weigh = functools.partial(jts.compare, models=list(map(jts.blocks.parse, config.models)))
     else:
         weigh = functools.partial(jts.search, budget=config.budget, season=config.season)
-    given = dict.fromkeys(_Fitting.model_fields) | config.model_dump(include={"regressors", "holidays"})
+    given = dict.fromkeys(_Fitting.model_fields) | config.model_dump(
+        include={"regressors", "holidays"}
+    )
     series, given = sources.history(config.data, dict(vars(config.reading)), given)
     result = weigh(series, regressors=given["regressors"], holidays=given["holidays"], key=key)
     results.table("ranking", result.to_frame(config.top))
@@ -232,7 +238,10 @@ def run(path: Path, changes: list[str], out: Path | None) -> None:
             work(config, results)
 
     if config:
-        once(config, folder := out or Path("results", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}"))
+        once(
+            config,
+            folder := out or Path("results", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}"),
+        )
     else:
         sweeps.run(swept or [], folder := out or Path("results", f"{path.stem}-sweep"), once)
     log.info("Wrote %s.", folder)

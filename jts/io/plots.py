@@ -72,7 +72,9 @@ def plot(
         case Impact():
             figure = _impact(result, series, history)
         case _:
-            raise InputError("plot takes the result of jts.forecast, decompose, backtest or impact.")
+            raise InputError(
+                "plot takes the result of jts.forecast, decompose, backtest or impact."
+            )
     if path is not None:
         with replacing(Path(path)) as draft:
             save(figure, draft)
@@ -194,12 +196,24 @@ def _impact(result: Impact, series: Sequence[str | Key] | None, history: int | N
     levels = [0.5, *(level for band in BANDS.values() for level in band)]
     figure = Chart(figsize=(max(9, 4.2 * len(rows)), 7), dpi=110, layout="constrained")
     panels = figure.subplots(3, len(rows), sharex="col", squeeze=False).T
-    tables = forecast.summaries(levels, rows), *(result.summaries(levels, total, rows) for total in (False, True))
+    tables = (
+        forecast.summaries(levels, rows),
+        *(result.summaries(levels, total, rows) for total in (False, True)),
+    )
     for row, (top, *lower), fan, *effects in zip(rows, panels, *tables, strict=True):
         inside = np.arange(forecast.horizon) < result.lengths[row]
-        _fan(top, data, forecast, row, np.where(inside, fan.T, np.nan), history or max(2 * forecast.horizon, 60))
+        _fan(
+            top,
+            data,
+            forecast,
+            row,
+            np.where(inside, fan.T, np.nan),
+            history or max(2 * forecast.horizon, 60),
+        )
         times = _times(top, data.calendar, forecast.ticks[row])
-        top.plot(times, result.actual[row], ".-", color=ACTUAL, linewidth=1, markersize=3, label="actual")
+        top.plot(
+            times, result.actual[row], ".-", color=ACTUAL, linewidth=1, markersize=3, label="actual"
+        )
         for axes, effect in zip(lower, effects, strict=True):
             mean, _, *ends = effect[inside].T
             own = _times(axes, data.calendar, forecast.ticks[row, inside])
@@ -207,10 +221,17 @@ def _impact(result: Impact, series: Sequence[str | Key] | None, history: int | N
                 axes.fill_between(own, low, high, color=FAN, alpha=0.2, linewidth=0)
             axes.plot(own, mean, ".-", color=FAN, linewidth=1.2, markersize=2)
             axes.axhline(0, color=INK, linewidth=0.8)
-    for axes, name in zip(panels[0], ("actual and expected", "effect", "total so far"), strict=True):
+    for axes, name in zip(
+        panels[0], ("actual and expected", "effect", "total so far"), strict=True
+    ):
         axes.set_ylabel(name)
     _title(figure, "Change", data, len(rows), series is None)
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=7, frameon=False)
+    figure.legend(
+        *panels[0, 0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=7,
+        frameon=False,
+    )
     return figure
 
 

@@ -54,7 +54,9 @@ def kim(
     The second result is each value's mean and variance, on the axes of `predicted`.
     """
     (count, steps), axes = y.shape, {"transition": 3, "disturbance": 3, "loading": 2, "noise": 1}
-    varying = {n: p.swapaxes(0, 1) for n, most in axes.items() if (p := getattr(spaces, n)).ndim > most}
+    varying = {
+        n: p.swapaxes(0, 1) for n, most in axes.items() if (p := getattr(spaces, n)).ndim > most
+    }
 
     def update(state: Gaussian, now: StateSpace, value: Array, first: Array) -> tuple:
         move, seen = now.transition, ~jnp.isnan(value)

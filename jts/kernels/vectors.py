@@ -37,7 +37,9 @@ def lagged(space: StateSpace, lags: int) -> StateSpace:
         return transition, spread(loading, space.disturbance)
 
     first = jnp.atleast_2d(space.loading)[0]
-    initial = Gaussian(widened(first)[0] @ space.initial.mean, spread(first, space.initial.covariance))
+    initial = Gaussian(
+        widened(first)[0] @ space.initial.mean, spread(first, space.initial.covariance)
+    )
     steady = space.loading.ndim == 1
     found = moves(first) if steady else jax.vmap(moves)(jnp.roll(space.loading, -1, axis=0))
     return StateSpace(initial, *found, jnp.zeros(size + lags), jnp.zeros(()))
@@ -87,7 +89,9 @@ def collapsed_log_likelihood(
     seen, y = ~jnp.isnan(y), jnp.nan_to_num(y)
     weighted = loadings[None] * (precisions := seen / space.noise)[..., None]
     roots = jax.vmap(linalg.root)(jnp.sum(weighted[..., None] * loadings[None, :, None], axis=1))
-    few = jax.vmap(linalg.whiten)(roots, jnp.sum(weighted * y[..., None], axis=1)[..., None])[..., 0]
+    few = jax.vmap(linalg.whiten)(roots, jnp.sum(weighted * y[..., None], axis=1)[..., None])[
+        ..., 0
+    ]
     rest = jnp.sum(seen * jnp.log(2 * jnp.pi * space.noise) + precisions * y**2)
     rest -= jnp.sum(few**2 + jnp.log(2 * jnp.pi))
     reduced = space._replace(loading=roots.mT @ space.loading, noise=jnp.ones_like(few))

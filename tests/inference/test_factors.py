@@ -47,21 +47,34 @@ def test_quarters_and_correlated_noise_have_the_likelihood_of_a_dense_gaussian()
     dense = stats.multivariate_normal(sums @ np.full(120, 0.4), sums @ covariance @ sums.T)
     model = b.Intercept(0.4) + b.Factor(b.AR1(coefficient=0.8), LOADINGS) + b.Factor(b.Noise(), SDS)
     model += b.Noise(SDS) + b.MixedFrequency(3)
-    assert log_likelihood(model, Panel(y)).item() == pytest.approx(dense.logpdf(y.ravel()[seen]), abs=1e-6)
+    assert log_likelihood(model, Panel(y)).item() == pytest.approx(
+        dense.logpdf(y.ravel()[seen]), abs=1e-6
+    )
 
 
 def test_a_quarter_is_nowcast_from_months_in_any_units():
     rng, months = np.random.default_rng(2), pd.date_range("2005-01-01", periods=180, freq="MS")
     common, sizes = factor(rng, 180), {"orders": 1.0, "jobs": -300.0, "sales": 0.02, "output": 50.0}
-    monthly = pd.DataFrame({n: 100 * abs(s) + s * (common + 0.4 * rng.normal(size=180)) for n, s in sizes.items()}, months)
+    monthly = pd.DataFrame(
+        {n: 100 * abs(s) + s * (common + 0.4 * rng.normal(size=180)) for n, s in sizes.items()},
+        months,
+    )
     table = monthly.assign(output=monthly["output"].resample("QS").sum())
     truth = np.array([table["output"].iloc[-3], table["jobs"].iloc[-1]])
     table.iloc[-3, 3], table.iloc[-1, 1] = np.nan, np.nan
-    long = table.rename_axis(index="month", columns="name").stack().dropna().rename("value").reset_index()
+    long = (
+        table.rename_axis(index="month", columns="name")
+        .stack()
+        .dropna()
+        .rename("value")
+        .reset_index()
+    )
     fit = jts.fit(long, "Factor(AR1()) + MixedFrequency(3)")
     assert (fit.status == "ok").all()
     found = fit.parameters().query("parameter == 'Factor.loading'").set_index("name")["mean"]
-    np.testing.assert_allclose(found[list(sizes)] / found["orders"], list(sizes.values()), rtol=0.12)
+    np.testing.assert_allclose(
+        found[list(sizes)] / found["orders"], list(sizes.values()), rtol=0.12
+    )
     now = jts.nowcast(fit, [0.01, 0.99]).set_index("name").loc[["output", "jobs"]]
     assert (now["month"] == months[-1]).all()
     assert ((now["q0.01"] < truth) & (truth < now["q0.99"])).all()
@@ -70,3 +83,26 @@ def test_a_quarter_is_nowcast_from_months_in_any_units():
     order = list(fit.series.keys["name"])
     assert np.corrcoef(draws.T)[order.index("orders"), order.index("jobs")] < -0.75
     assert draws[:, order.index("output")].mean() == pytest.approx(5000 + 40 * common[-1], abs=30)
+
+
+@pytest.mark.slow
+def test_a_factor_is_simulated_and_wins_the_comparison():
+    model = "Factor(AR1(coefficient=0.8), loading=Uniform(1, 2)) + Noise(0.5)"
+    series = jts.simulate(model, 60, draws=3).series
+    assert np.corrcoef(series.values).min() > 0.8
+    found = jts.compare(series, ["AR1()", "Factor(AR1())"])
+    assert (found.probabilities[:, 1] > 0.999).all()
+
+
+@pytest.mark.slow
+def test_series_with_states_of_their_own_share_correlated_noise(tmp_path):
+    rng = np.random.default_rng(0)
+    y = (
+        0.1 * rng.normal(size=(3, 100)).cumsum(axis=1)
+        + rng.normal(size=100)
+        + 0.5 * rng.normal(size=(3, 100))
+    )
+    fit = jts.fit(jts.TimeSeries.from_array(y), b.RandomWalk() + b.CorrelatedNoise())
+    jts.save(fit, tmp_path / "fit.jts")
+    draws = jts.forecast(jts.load(tmp_path / "fit.jts"), 1).draws[..., 0]
+    assert np.corrcoef(draws.T)[0, 1:] == pytest.approx(0.75, abs=0.12)

@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib import control_flow
 from scipy import integrate, special, stats
 
 import jts
@@ -221,3 +222,37 @@ def test_masked_observations_tell_nothing():
     assert_close(
         nested.run(KEY, model), stats.multivariate_normal(cov=1 + np.eye(2)).logpdf([1, 2])
     )
+
+
+def test_a_narrow_mode_beside_a_wide_one_is_kept():
+    def log_likelihood(x):
+        wide, narrow = (jax.scipy.stats.norm.logpdf(x, *law).sum() for law in ((-4, 0.5), (4, 0.1)))
+        return jnp.logaddexp(wide, narrow) - np.log(2)
+
+    def transform(u):
+        return 20 * u - 10
+
+    for seed in range(8):
+        found = nested.run(jax.random.key(seed), log_likelihood, transform, 5)
+        assert found.log_evidence == pytest.approx(-5 * np.log(20), abs=0.1)
+        assert found.weights @ (found.draws[:, 0] > 0) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_model_may_sample_within_a_scan():
+    y = np.array([0.5, 1.5, 0.2])
+
+    def model(y):
+        def step(level, value):
+            level = numpyro.sample("level", dist.Normal(0.8 * level, 1))
+            numpyro.sample("y", dist.Normal(level, 0.5), obs=value)
+            numpyro.sample("rate", dist.Gamma(3, 2))
+            return level, None
+
+        control_flow.scan(step, 0.0, y)
+
+    found = nested.run(jax.random.key(0), model, args=(y,))
+    root = np.tril(0.8 ** np.subtract.outer(*[np.arange(3.0)] * 2))
+    law = stats.multivariate_normal(cov=root @ root.T + 0.25 * np.eye(3))
+    assert found.log_evidence == pytest.approx(law.logpdf(y), abs=0.06)
+    np.testing.assert_allclose(found.weights @ found.draws["rate"], 1.5, atol=0.1)

@@ -84,13 +84,21 @@ def test_switching_has_the_likelihood_of_statsmodels():
 
 
 def test_a_switching_mean_with_an_autoregression_is_exact():
-    y, means, chances = np.array([0.3, 2, 1.5, np.nan, -1, 0.4, 2.2]), np.array([0, 2.0]), np.array([[0.9, 0.1], [0.3, 0.7]])
+    y, means, chances = (
+        np.array([0.3, 2, 1.5, np.nan, -1, 0.4, 2.2]),
+        np.array([0, 2.0]),
+        np.array([[0.9, 0.1], [0.3, 0.7]]),
+    )
     y, logs = y[~np.isnan(y)], []
-    covariance = sm.tsa.ArmaProcess([1, -0.5, 0.2]).acovf(len(y))[abs(np.subtract.outer(*[np.arange(len(y))] * 2))]
+    covariance = sm.tsa.ArmaProcess([1, -0.5, 0.2]).acovf(len(y))[
+        abs(np.subtract.outer(*[np.arange(len(y))] * 2))
+    ]
     for path in map(np.array, itertools.product((0, 1), repeat=len(y))):
         prior = (0.75, 0.25)[path[0]] * chances[path[:-1], path[1:]].prod()
         logs.append(np.log(prior) + stats.multivariate_normal(means[path], covariance).logpdf(y))
-    model = b.Switching(b.Intercept(0), b.Intercept(2), stay=(0.9, 0.7)) + b.ARMA(2, 0, (0.5, -0.2), scale=1)
+    model = b.Switching(b.Intercept(0), b.Intercept(2), stay=(0.9, 0.7)) + b.ARMA(
+        2, 0, (0.5, -0.2), scale=1
+    )
     assert of(model, y) == pytest.approx(special.logsumexp(logs), abs=1e-6)
 
 
@@ -124,7 +132,19 @@ def test_hamiltons_data_give_his_recessions():
 
     y = np.array(rgnp)
     peer = sm.tsa.MarkovAutoregression(y, 2, order=4, switching_ar=False)
-    his = peer.smooth([0.754673, 0.095915, -0.358811, 1.163516, np.exp(-0.262658) ** 2, 0.013486, -0.057521, -0.246983, -0.212923])
+    his = peer.smooth(
+        [
+            0.754673,
+            0.095915,
+            -0.358811,
+            1.163516,
+            np.exp(-0.262658) ** 2,
+            0.013486,
+            -0.057521,
+            -0.246983,
+            -0.212923,
+        ]
+    )
     model = "Switching(Intercept(), Intercept()) + ARMA(4, 0)"
     low = jts.regimes(jts.fit(jts.TimeSeries.from_array(y), model)).query("regime == 'regime 1'")
     ours, theirs = low["probability"].to_numpy()[4:], his.smoothed_marginal_probabilities[:, 0]
@@ -151,3 +171,13 @@ def test_a_burst_of_counts_raises_the_forecast_and_dies_away():
     assert found.filter(like="branching").item() == pytest.approx(0.7, abs=0.12)
     mean = jts.forecast(fit, 40).mean[0]
     assert mean[0] > 1.6 * y.mean() and mean[-1] == pytest.approx(y.mean(), rel=0.2)
+
+
+@pytest.mark.slow
+def test_counts_switch_too():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.array([2, 9])[path := two_regimes(rng, 200)])
+    fit = jts.fit(jts.TimeSeries.from_array(y), "Poisson(Switching(Intercept(), Intercept()))")
+    high = jts.regimes(fit).query("regime == 'regime 2'")["probability"]
+    assert np.mean((high > 0.5) == path) > 0.95
+    assert jts.forecast(fit, 50).mean[0, -1] == pytest.approx(y.mean(), rel=0.25)

@@ -77,3 +77,42 @@ def test_every_experiment_has_a_valid_config(config, monkeypatch):
     scripts = Path("experiments").glob("*.py")
     experiments = {path.stem for path in scripts if "\ndef run(config" in path.read_text("utf-8")}
     assert named == experiments | set(jobs.JOBS) and len(experiments) > 5
+
+
+def test_a_sweep_gives_one_table_and_resumes(config, tmp_path, notes):
+    text = FORECAST.replace("forecast", "backtest") + 'model = "RandomWalk()"\nfolds = 1\n'
+    text += '[method]\nname = "bank"\nrefine = false\n[sweep]\nseed = [0, 1]\nmethod.kept = [32]\n'
+    jobs.run(config(text), [], out := tmp_path / "sweep")
+    before = pd.read_csv(out / "scores.csv")
+    jobs.run(config(text), ["sweep.seed=[0, 1, 2]"], out)
+    after = pd.read_csv(out / "scores.csv")
+    assert notes().count("is done") == 2 and len(list((out / "runs").iterdir())) == 3
+    assert list(after["seed"].unique()) == [0, 1, 2] and (after["method.kept"] == 32).all()
+    pd.testing.assert_frame_equal(after[: len(before)], before)
+    assert "refine = false" in (out / "runs" / after["run"][0] / "config.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("[sweep]\nseed = 3", "a list each"),
+        ("[sweep]\nhorizon = [3, 0]", "horizon cannot be 0"),
+        ('[method]\nname = "nuts"\ndraw = 3', "draw is no setting"),
+        ('[method]\nname = "nuts"\nacceptance = "high"', "a number"),
+    ],
+)
+def test_a_wrong_sweep_or_setting_is_named_before_any_work(config, tmp_path, more, message):
+    with pytest.raises(jts.InputError, match=message):
+        jobs.run(config(FORECAST + more), [], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text",
+    ['job = "compare"\nmodels = ["GlobalTrend()", "Intercept()"]', 'job = "search"\nbudget = 3'],
+)
+def test_models_are_ranked_from_a_config(config, tmp_path, text):
+    jobs.run(config(text + '\ndata = "sales.csv"\ntop = 1\nhorizon = 2'), [], tmp_path / "out")
+    assert list(pd.read_csv(tmp_path / "out/ranking.csv")["model"]) == ["Intercept()"] * 2
+    assert len(pd.read_csv(tmp_path / "out/forecast.csv")) == 4

@@ -169,7 +169,9 @@ def conclude(state: State, problem: Problem, settings: Settings) -> Result:
     )
     nested, count = tally.log_evidence, settings.draws
     calls = settings.scouting
-    calls = scouts.usual_calls(problem.log_likelihood, state.live.cube[0]) if calls is None else calls
+    calls = (
+        scouts.usual_calls(problem.log_likelihood, state.live.cube[0]) if calls is None else calls
+    )
     scouted = scouts.scout(state.key, problem.log_likelihood, tally.draws, nested, calls)
     found = bridge(
         state.key,

@@ -112,7 +112,9 @@ class _Filler(Messenger):
         if name in self.scanned:
             # A scan has ended, and gives all the steps of the site at once.
             if (shape := jnp.shape(site["value"])) != self.scanned[name]:
-                raise InputError(f"{name} is sampled in a scan within a scan. Flatten them into one.")
+                raise InputError(
+                    f"{name} is sampled in a scan within a scan. Flatten them into one."
+                )
         elif site["value"] is None:
             shape = _shape(site)
         else:
@@ -129,7 +131,9 @@ class _Filler(Messenger):
             return None
         (name, prior), step = (site["name"], site["fn"]), site["infer"]["_scan_current_index"]
         self.scanned[name] = (length, *_shape(site))
-        return _value(name, prior, _shape(site), lambda own: self._take(name, prior, (length, *own))[step])[0]
+        return _value(
+            name, prior, _shape(site), lambda own: self._take(name, prior, (length, *own))[step]
+        )[0]
 
     def _take(self, name: str, prior: Any, shape: tuple[int, ...]) -> Array:
         if name not in self.owners:

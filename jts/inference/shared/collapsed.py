@@ -64,7 +64,9 @@ def members(density: Density, groups: Groups, method: Any) -> Members | None:
         return None
     ids = groups(_factors(density.space.model)[0].by)
     ranks = np.empty_like(ids)
-    ranks[np.argsort(ids, kind="stable")] = np.arange(len(ids)) - np.searchsorted(np.sort(ids), np.sort(ids))
+    ranks[np.argsort(ids, kind="stable")] = np.arange(len(ids)) - np.searchsorted(
+        np.sort(ids), np.sort(ids)
+    )
     found = np.full((ids.max() + 1, ranks.max() + 1), -1)
     found[ids, ranks] = np.arange(len(ids))
     if (states := found.shape[1] * _own_states(density)) <= MOST_STATES:
@@ -83,7 +85,9 @@ def log_likelihood(
     return _of_groups(_all(u, density, data, places), members).sum()
 
 
-def of_numbers(model: Block, density: Density, data: Data, members: Members) -> Float[Array, " groups"]:
+def of_numbers(
+    model: Block, density: Density, data: Data, members: Members
+) -> Float[Array, " groups"]:
     """Of a model that leaves nothing to be learned. Its arrays have a number for each series."""
 
     (leaves, structure), count = jax.tree.flatten(model), len(data.y)
@@ -98,7 +102,13 @@ def of_numbers(model: Block, density: Density, data: Data, members: Members) -> 
 
 
 def with_factors(
-    key: PRNGKeyArray, u: Float[Array, " named"], size: int, density: Density, data: Data, places: Places, members: Members
+    key: PRNGKeyArray,
+    u: Float[Array, " named"],
+    size: int,
+    density: Density,
+    data: Data,
+    places: Places,
+    members: Members,
 ) -> Float[Array, " size"]:
     """`u`, and then a draw of the factors' normals given it and the values.
 
@@ -122,7 +132,9 @@ def with_factors(
     return jnp.concatenate([u, normals + jax.grad(logs)(normals)])
 
 
-def first_scores(density: Density, y: np.ndarray, places: Places, groups: Groups, size: int) -> np.ndarray:
+def first_scores(
+    density: Density, y: np.ndarray, places: Places, groups: Groups, size: int
+) -> np.ndarray:
     """With loadings along the principal components. At zero, both signs would be as good."""
     scores, model = np.zeros(size), density.space.model
     parts = density.terms_of(model)
@@ -142,7 +154,10 @@ def first_scores(density: Density, y: np.ndarray, places: Places, groups: Groups
 
 
 def aligned(
-    density: Density, scores: Float[np.ndarray, "chains draws named"], places: Places, members: Members
+    density: Density,
+    scores: Float[np.ndarray, "chains draws named"],
+    places: Places,
+    members: Members,
 ) -> np.ndarray:
     """With one sign for each factor that has two: that in which its first loading is positive."""
     scores, model = scores.copy(), density.space.model
@@ -165,16 +180,25 @@ def _all(u: Array, density: Density, data: Data, places: Places) -> _Series:
 
 
 def _series(model: Block, density: Density, data: Data) -> _Series:
-    unrolling = density.unrolling(density.split(jnp.zeros(density.dimensions(0) + density.width)), data)
+    unrolling = density.unrolling(
+        density.split(jnp.zeros(density.dimensions(0) + density.width)), data
+    )
     given = density.conditional(model, dataclasses.replace(unrolling, draws_factors=False), data.y)
-    (own, y), weights = given.observed(data.y), jnp.ones(1) if given.weights is None else given.weights
+    (own, y), weights = (
+        given.observed(data.y),
+        jnp.ones(1) if given.weights is None else given.weights,
+    )
     if not len(given.linear.space.initial.mean):
         own = given.linear.space._replace(noise=given.linear.space.noise * (weights @ weights))
     spaces = [_with_outputs(factor.model, len(weights)) for factor in _factors(model)]
-    means, *matrices = zip(*((*s.initial, s.transition, s.disturbance, s.loading) for s in spaces), strict=True)
+    means, *matrices = zip(
+        *((*s.initial, s.transition, s.disturbance, s.loading) for s in spaces), strict=True
+    )
     covariance, *rest = (block_diag(*each) for each in matrices)
     factors = StateSpace(Gaussian(jnp.concatenate(means), covariance), *rest, jnp.zeros(()))  # type: ignore[call-arg]
-    return _Series(factors, jnp.concatenate([f.loading.loc * weights for f in _factors(model)]), own, y)
+    return _Series(
+        factors, jnp.concatenate([f.loading.loc * weights for f in _factors(model)]), own, y
+    )
 
 
 def _with_outputs(model: Block, lags: int) -> StateSpace:
@@ -195,12 +219,18 @@ def _of_groups(each: _Series, members: Members) -> Float[Array, " groups"]:
             return vectors.collapsed_log_likelihood(factors._replace(noise=noise), loadings, y)
 
         def joined(common: Array, blocks: Array) -> Array:
-            return jnp.vectorize(lambda b: block_diag(common, *b), signature="(n,d,d)->(e,e)")(jnp.moveaxis(blocks, 0, -3))
+            return jnp.vectorize(lambda b: block_diag(common, *b), signature="(n,d,d)->(e,e)")(
+                jnp.moveaxis(blocks, 0, -3)
+            )
 
         own = jax.vmap(vectors.full)(own)
-        apart = jnp.broadcast_to(own.loading.reshape(count, -1, size), (count, steps, size)).swapaxes(0, 1)
+        apart = jnp.broadcast_to(
+            own.loading.reshape(count, -1, size), (count, steps, size)
+        ).swapaxes(0, 1)
         apart = (np.eye(count)[None, :, :, None] * apart[:, None]).reshape(steps, count, -1)
-        common = jnp.broadcast_to(loadings @ factors.loading, (steps, count, len(factors.transition)))
+        common = jnp.broadcast_to(
+            loadings @ factors.loading, (steps, count, len(factors.transition))
+        )
         space = StateSpace(
             Gaussian(
                 jnp.append(factors.initial.mean, own.initial.mean),

@@ -119,5 +119,7 @@ def log_likelihood(
         return density.log_likelihood(places.scores(u, steps), eqx.combine(own, data))
 
     varying = data if density.space.own_units else jax.tree.map(lambda _: None, data)
-    own: tuple = take((varying._replace(y=data.y, columns=data.columns, slots=data.slots), places), rows)
+    own: tuple = take(
+        (varying._replace(y=data.y, columns=data.columns, slots=data.slots), places), rows
+    )
     return count * jax.vmap(one)(*own).mean()

@@ -57,16 +57,22 @@ def scout(
     lanes = MOST_LANES if calls > 2**16 else FEWEST_LANES
     noise = Noise.draw(stream(seed, 100), lanes * (d + 1), dtype)
     some = known.take(slice(None, None, max(len(known.cube) // MOST_LANES, 1)))
-    points, oddness = _searched(target, some.take(_far_apart(some.cube)[0]), noise, lanes, steps := calls // lanes)
+    points, oddness = _searched(
+        target, some.take(_far_apart(some.cube)[0]), noise, lanes, steps := calls // lanes
+    )
     climbs = 40 + 20 * d
 
     def climb(state: tuple) -> tuple:
         """And then the lanes are dealt out evenly among the modes that are worth it."""
         climbers, wanted, turn = state
         climbers = _climbed(target, climbers, noise, turn * climbs, climbs)
-        masses = climbers.points.log_likelihoods + d * (jnp.log(climbers.strides) + math.log(d) / 2 + 0.5)
+        masses = climbers.points.log_likelihoods + d * (
+            jnp.log(climbers.strides) + math.log(d) / 2 + 0.5
+        )
         wanted &= masses > log_evidence - WORTH_A_LOOK
-        cube = jnp.where(wanted[:, None], climbers.points.cube, climbers.points.cube[wanted.argmax()][None])
+        cube = jnp.where(
+            wanted[:, None], climbers.points.cube, climbers.points.cube[wanted.argmax()][None]
+        )
         owners = _far_apart(cube)[1]
         sizes = jnp.sum((owners[:, None] == owners[None]) & wanted[None], axis=1)
         picks = resampled((wanted / jnp.maximum(sizes, 1) + 1e-12).astype(dtype), lanes)
@@ -78,7 +84,9 @@ def scout(
     return Scouted(climbers.points.cube, wanted.any(), lanes * (steps + turns * climbs))
 
 
-def _searched(target: Target, peaks: Points, noise: Noise, lanes: int, steps: int) -> tuple[Points, Array]:
+def _searched(
+    target: Target, peaks: Points, noise: Noise, lanes: int, steps: int
+) -> tuple[Points, Array]:
     """Each lane's oddest point, and how odd it is toward the peak that suits it best.
 
     A lane takes a new point once some peak shows that this one is no odder than its oddest.
@@ -106,21 +114,33 @@ def _searched(target: Target, peaks: Points, noise: Noise, lanes: int, steps: in
         best = points.where(kept, oddest), jnp.where(kept, oddness, most)
         return tried.where(fresh, points), oddness, turn, words, *best
 
-    blank, odd = Points(jnp.full((lanes, d), 0.5, dtype), jnp.zeros(lanes, dtype)), jnp.full(lanes, ODD, dtype)
+    blank, odd = (
+        Points(jnp.full((lanes, d), 0.5, dtype), jnp.zeros(lanes, dtype)),
+        jnp.full(lanes, ODD, dtype),
+    )
     start = blank, odd, jnp.full(lanes, -1, jnp.int32), first, blank, odd
     return jax.lax.fori_loop(0, steps, step, start)[-2:]
 
 
-def _climbed(target: Target, climbers: _Climbers, noise: Noise, first: Array, steps: int) -> _Climbers:
+def _climbed(
+    target: Target, climbers: _Climbers, noise: Noise, first: Array, steps: int
+) -> _Climbers:
     """By Metropolis steps, each lane's of a length at which a quarter succeed."""
 
     def step(number: Array, now: _Climbers) -> _Climbers:
         places = noise.places(jnp.int32(first + number), 1)[0]
-        cube = now.points.cube + now.strides[:, None] * run_of(noise.normals, places[0], *now.points.cube.shape)
+        cube = now.points.cube + now.strides[:, None] * run_of(
+            noise.normals, places[0], *now.points.cube.shape
+        )
         tried, _ = evaluate(target, inside(cube))
         gain = tried.log_likelihoods - now.points.log_likelihoods
-        taken = (jnp.log(run_of(noise.uniforms, places[1], len(cube))) < gain) & jnp.all((cube > 0) & (cube < 1), axis=1)
-        return _Climbers(tried.where(taken, now.points), now.strides * jnp.where(taken, 1.3, 1.3 ** (-1 / 3)).astype(cube.dtype))
+        taken = (jnp.log(run_of(noise.uniforms, places[1], len(cube))) < gain) & jnp.all(
+            (cube > 0) & (cube < 1), axis=1
+        )
+        return _Climbers(
+            tried.where(taken, now.points),
+            now.strides * jnp.where(taken, 1.3, 1.3 ** (-1 / 3)).astype(cube.dtype),
+        )
 
     return jax.lax.fori_loop(0, steps, step, climbers)
 
