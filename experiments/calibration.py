@@ -13,12 +13,12 @@ import jts
 from jts.io import configs
 from jts.io.results import Results
 
-LEVEL, SCALE = "Intercept(Normal(0, 2))", "LogUniform(0.5, 2)"
+LEVEL, SCALE, LOADING = "Intercept(Normal(0, 2))", "LogUniform(0.5, 2)", "Uniform(0.5, 2)"
 MODELS = {
     "ARMA": f"Zero() + ARMA(2, 1, scale={SCALE})",
     "Switching": f"Switching({LEVEL}, {LEVEL}) + Noise({SCALE})",
     "SelfExciting": "Intercept(Uniform(0, 1)) + SelfExciting(Uniform(0, 0.8), LogUniform(1, 10))",
-    "Factor": f"Zero() + Factor(AR1(coefficient=Uniform(0, 0.9)), Uniform(0.5, 2)) + Noise({SCALE})",
+    "Factor": f"Zero() + Noise({SCALE}) + Factor(AR1(coefficient=Uniform(0, 0.9)), {LOADING})",
 }
 SERIES = 3  # that share a factor
 
@@ -47,7 +47,7 @@ def ranks(model: str, cases: int, steps: int, seed: int = 0) -> pd.DataFrame:
         table = pd.DataFrame({"y": values.ravel()}, index).reset_index()
         series = jts.TimeSeries.from_frame(table, keys=["case", "name"], time="time")
         truth = pd.concat([group.parameters for group in groups], ignore_index=True)
-        model = model.replace("Uniform(0.5, 2)) +", "Uniform(0.5, 2), by='case') +")
+        model = model.removesuffix(")") + ", by='case')"
         method = jts.NUTS(chains=2, warmup=200, draws=200)
     found = jts.fit(series, model, method=method, key=jax.random.fold_in(key, 1)).drawn()
     shares = [{n: np.mean(own[n] < truth[n][row]) for n in truth} for row, own in found]

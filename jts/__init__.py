@@ -37,6 +37,7 @@ lazy from jts.io.plots import plot
 lazy from jts.io.reading import read
 lazy from jts.io.reports import report
 lazy from jts.io.saving import load, save
+lazy from jts.io.starting import quick_start
 lazy from jts.io.writing import write
 lazy from jts.kernels.devices import using
 lazy from jts.kernels.scores import crps
@@ -83,6 +84,7 @@ __all__ = [
     "nowcast",
     "numpyro_model",
     "plot",
+    "quick_start",
     "read",
     "reconcile",
     "regimes",

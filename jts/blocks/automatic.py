@@ -143,7 +143,7 @@ class _Writer:
                 yield Profile(group_season(period), Uniform(*p.group), LogUniform(*p.group_spread))
             if p.own and not whole:
                 own = Profile(own_season(period), Uniform(*p.own), LogUniform(*p.own_spread))
-                yield Maybe(own, p.own_chance)
+                yield Maybe(own, p.own_chance) if p.own_chance < 1 else own
 
     def _shortest_season(self, period: float) -> Iterator[Block]:
         """All its harmonics if they are few. Otherwise a few, and slots for the rest."""

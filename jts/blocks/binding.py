@@ -178,7 +178,7 @@ class _Binder:
 
     def several(self, value: Parameter, block: Block, field: Any, names: list[str]) -> tuple:
         if isinstance(value, tuple):
-            return tuple(map(self.number, value, names))
+            return tuple(map(self.number, value, names, strict=True))
         draws = tuple(self.number(value, name) for name in names)
         found = draws if isinstance(value, numbers.Real) else block.from_prior(field, draws)
         self.values |= {n: own for n, own in zip(names, found, strict=True) if n in self.values}
@@ -281,7 +281,9 @@ class _Binder:
         if not (self.signs and block.sign):
             if not self.draws:
                 return found
-            each = map(functools.partial(self.constant, value, found.loc), scales, paths)
+            each = map(
+                functools.partial(self.constant, value, found.loc), scales, paths, strict=True
+            )
             return Given(tuple(each), _array(0.0))
         self.centred &= not units.of_data
         shares = (self.number(LOT, f"{path}.quantile") for path in paths)

@@ -74,7 +74,7 @@ class Priors:
     group_spread: Range = (0.05, 0.5)
     own: Range | None = (0.0, 0.8)
     own_spread: Range = (0.05, 0.4)
-    own_chance: float = 0.5
+    own_chance: float = 1.0
     # The calendar.
     day_of_month: Range = (0.01, 0.4)
     day_of_year: Range = (0.01, 0.5)
@@ -116,9 +116,8 @@ PRIORS: dict[Pace, Priors] = {
         fast_steps=(0.8, 30),
         fast_chance=0.5,
         slow=(0.01, 0.5),
-        slow_steps=(4, 40),
+        slow_steps=(10, 60),
         slow_shifts=(1e-4, 1e-2),
-        shifts=(1e-5, 1e-2),
         season=(0.08, 6.0),
         drift=(0.04, 0.4),
         decay=(0, 1.8),
@@ -135,6 +134,7 @@ PRIORS: dict[Pace, Priors] = {
         season_chance=0.7,
         slots=(0.14, 5),
         slots_chance=0.8,
+        own_chance=0.5,
         volatility=(15, 200),
     ),
     "daily": Priors(year_slots=(0.1, 2.2)),

@@ -54,8 +54,8 @@ class Switching(Block):
         self.regimes, self.stay, self.leave, self.by = (*blocks, *regimes), stay, leave, by
         if by is not None or not all(isinstance(each, Block) for each in self.regimes):
             raise InputError(
-                "Switching takes a block for each regime, as in Switching(Intercept(), Intercept()),"
-                " and each series has regimes of its own."
+                "Switching takes a block for each regime: Switching(Intercept(), Intercept())."
+                " It takes no by=, since each series has regimes of its own."
             )
         require_count("The number of regimes", len(self.regimes), MOST_REGIMES, least=2)
         for each in (

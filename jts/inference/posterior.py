@@ -159,7 +159,7 @@ def sample(
 def completed(
     key: PRNGKeyArray, space: Space, posterior: Posterior, table: Table, shape: tuple[int, int]
 ) -> Stream:
-    """Steps × draws of each series' values, from samplers. `shape` and `table` are as in `sample`."""
+    """Steps × draws of each series' values, from samplers. The arguments are as in `sample`."""
     static = Density.of(space), *shape
     return _drawn(sampled.completed, static, key, posterior, table, np.arange(len(table)))
 

@@ -16,7 +16,7 @@ from cyclopts import App, Parameter
 import jts
 from jts.choices import Device, NewKeys, Precision, Reconciliation
 from jts.errors import InputError
-from jts.io import interrupts
+from jts.io import interrupts, starting
 from jts.io.options import (
     Cluster,
     Fitting,
@@ -32,8 +32,6 @@ from jts.io.options import (
 )
 from jts.reporting import log, printable
 lazy from jts.io import caching, commands, jobs
-
-MOST_CPU_DEVICES = 4
 
 
 app = App(
@@ -316,11 +314,7 @@ def main() -> None:
     handler.addFilter(_Once())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    # XLA prints a false alarm for each kernel that it loads from the cache.
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    # XLA spreads small matrices badly over cores, unless each is a device.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, MOST_CPU_DEVICES)))
+    starting.prepare()
     # Importing JAX and pandas makes a million objects, none of them garbage.
     gc.set_threshold(200_000)
     # Ending by an exception removes the drafts of the outputs.

@@ -76,7 +76,7 @@ def test_a_start_outside_the_series_is_refused(start, words):
 def test_a_control_that_stops_is_refused():
     table = shops({"north": 10, "south": 0})
     table.loc[table["month"] == MONTHS[-2], "x0"] = np.nan
-    with pytest.raises(jts.InputError, match="x0 has no value.*2022-11"):
+    with pytest.raises(jts.InputError, match=r"x0 has no value.*2022-11"):
         jts.impact(table, "2022-01", regressors=["x0"], model=MODEL)
 
 

@@ -2,7 +2,7 @@
 
 In the basin of a known mode, a small step toward its peak gains about as much as it would on a
 parabola. So draws from the prior that do otherwise toward every known peak may lie in another
-basin. The oddest of them climb, and if they come to much mass, the bridge gets draws from there too.
+basin. The oddest of them climb, and if they come to much mass, the bridge is told of them.
 """
 
 import math
