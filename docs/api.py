@@ -64,7 +64,7 @@ def is_described(member: object) -> bool:
 
 
 # Users get these from the verbs, and do not make them.
-RESULTS = """Backtest Comparison Decomposition Fit Forecast Hierarchy Impact Reconciled 
+RESULTS = """Backtest Comparison Decomposition Fit Forecast Hierarchy Impact Reconciled
     Simulation TimeSeries"""
 # The layers call these, and users need not.
 INTERNAL = """components counts days drawn keeps leaves lower of only reduced rows running ticks

@@ -13,6 +13,7 @@ from jts.api import display
 from jts.api.drawing import draws_for, lookup_of, planned
 from jts.api.fit import fit, fit_with, series_of
 from jts.api.forecast import Forecast
+from jts.api.frequencies import refuse_mixed
 from jts.api.limits import Limits
 from jts.api.others import Others
 from jts.api.results import Fit
@@ -129,6 +130,7 @@ def backtest(
     series, options["regressors"] = series_of(
         series, options.get("regressors"), options.get("hierarchy")
     )
+    refuse_mixed(model, "backtest")
     if not isinstance(against := against or {}, Mapping) or "naive" in against:
         raise InputError(
             'against names each other forecast, as in {"ours": table}; but not "naive".'

@@ -177,7 +177,7 @@ def _updated(setup: Setup, features: Features, old: Part) -> Part | None:
         pieces.append(
             (
                 np.flatnonzero(stale),
-                bank.fit(setup.key, problem, table, measured, before.found.population),
+                bank.fit(setup.key, problem, table, measured, before.found),
             )
         )
     own = [(rows, found._replace(population=None)) for rows, found in pieces]

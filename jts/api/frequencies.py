@@ -2,12 +2,23 @@
 
 import numpy as np
 
+from jts.blocks.base import Block
+from jts.blocks.language import parse
 from jts.blocks.vectors import MixedFrequency
 from jts.data import layout
 from jts.data.calendar import DAY
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
+from jts.inference.space import Space
 from jts.reporting import listing, log
+
+
+def refuse_mixed(model: Block | str | None, verb: str) -> None:
+    if model is not None and Space.of(parse(model)).mixed:
+        raise InputError(
+            f"{verb} compares values step by step, so it takes no MixedFrequency. Give it series of"
+            " one frequency."
+        )
 
 
 def dated_by_ends(series: TimeSeries, mixed: MixedFrequency) -> TimeSeries:
@@ -18,6 +29,13 @@ def dated_by_ends(series: TimeSeries, mixed: MixedFrequency) -> TimeSeries:
             f"MixedFrequency({mixed.steps}) needs a series that has values only every"
             f" {mixed.steps} steps, in a table of the shorter step. There is none."
         )
+    for row in np.flatnonzero(coarse):
+        gaps = np.diff(np.flatnonzero(~np.isnan(values[row])))
+        if len(gaps) > 1 and (period := np.gcd.reduce(gaps)) > mixed.steps:
+            raise InputError(
+                f"{series.labels.describe(row)} has a value every {period} steps, and the model"
+                f" has MixedFrequency({mixed.steps}). A model takes one lower frequency."
+            )
     moved = coarse & (mixed.dated == "start")
     if mixed.dated is None and calendar.dated and 28 <= calendar.even_step.ticks / DAY <= 31:
         days = (calendar.wall(ticks[0]) // DAY).astype("datetime64[D]")

@@ -14,15 +14,18 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jts.api import display, drawing
 from jts.api.fit import fit, series_of
 from jts.api.forecast import Forecast, Summary
+from jts.api.frequencies import refuse_mixed
 from jts.api.inputs import Inputs
+from jts.api.limits import Limits
 from jts.api.options import Options, checked_season, report_seasons, seasons_of
-from jts.api.status import Status
 from jts.api.sums import Paths
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed, with_keys
 from jts.blocks.base import Block
+from jts.blocks.language import parse
 from jts.data.spans import EARLIEST, SideTable
 from jts.data.timeseries import TimeSeries
 from jts.errors import InputError
+from jts.inference.space import Space
 from jts.kernels.precision import key_or_default
 from jts.reporting import listing, log
 
@@ -129,9 +132,12 @@ def impact(
     hierarchy, key = options.get("hierarchy"), key_or_default(key)
     series, regressors = series_of(series, regressors, hierarchy)
     inputs = Inputs.of(series, regressors, options.get("effects"), options.get("holidays"))
+    refuse_mixed(model, "impact")
+    series = Limits.of(series, None, options.pop("exclude", None), None).included(series)
     series, firsts, lasts = _treated(series, start, end)
-    if hierarchy is not None and (np.ptp(firsts) or np.ptp(lasts)):
-        raise InputError("The series of a hierarchy need one start, and one end.")
+    tied = hierarchy is not None or (model is not None and Space.of(parse(model)).shared)
+    if tied and (np.ptp(firsts) or np.ptp(lasts)):
+        raise InputError("In a hierarchy, or a model that shares, all need one start and one end.")
     rows = series.rows
     starts, stops = (
         np.sum(rows.inside & (rows.ticks < t[:, None]), 1) for t in (firsts, lasts + 1)
@@ -146,11 +152,16 @@ def impact(
         report_seasons(seasons_of(past, season))
         usual = Options(key, None, season, None, options.get("allow_negative"), inputs)
         model, options["method"], *_ = usual.setup(past, sparse=True)
+    closed = _ended(series, options.get("ended"))
+    if hierarchy is not None and closed.any():
+        # One that closes after the start is still forecast, and then falls short by all of it.
+        gone = np.flatnonzero(closed & (stops == starts))
+        options["ended"] = [series.names[row] for row in gone]
     options |= {"regressors": inputs.regressors, "holidays": inputs.holidays, "key": key}
     fitted = fit(past, model, **options)
     lookup = drawing.lookup_of(fitted)
     forecast = drawing.planned(fitted, int((stops - starts).max()), key, draws, lookup)
-    actual, lengths = _actual(forecast, series, starts, stops)
+    actual, lengths = _actual(forecast, series, starts, stops, closed)
     lacking = lookup.missing(np.arange(len(actual)), forecast.ticks) if lookup.tables else False
     if (lacking := lacking & ~np.isnan(actual)).any():
         row = np.argmax(lacking.any(axis=1))
@@ -169,8 +180,8 @@ def _treated(series: TimeSeries, start: Any, end: Any) -> tuple[TimeSeries, np.n
     else:
         start = {"start": start} | ({} if end is None else {"end": end})
     spans = SideTable.of(start, series.labels, series.calendar).spans()
-    if (spans.firsts == EARLIEST).any():
-        raise InputError("Each row of the table needs a time in its column start.")
+    if not len(spans.firsts) or (spans.firsts == EARLIEST).any():
+        raise InputError("impact needs a start: a time, or a table with one in each row.")
     rows, owners = spans.members(series.labels)
     counts = np.bincount(owners, minlength=len(series.names))
     if (counts > 1).any():
@@ -181,8 +192,21 @@ def _treated(series: TimeSeries, start: Any, end: Any) -> tuple[TimeSeries, np.n
     return series.take(np.sort(owners)), spans.firsts[rows], spans.lasts[rows]
 
 
+def _ended(series: TimeSeries, ended: Any) -> np.ndarray:
+    """A mask of the series that add nothing after their last row. `ended` is as in `jts.fit`."""
+    lasts = series.rows.lasts
+    if isinstance(ended, int):
+        return series.calendar.advance(lasts, np.array(ended)) <= lasts.max()
+    names = [ended] if isinstance(ended, str) else list(ended or ())
+    return np.isin(np.arange(len(lasts)), series.labels.find(names, {}) if names else [])
+
+
 def _actual(
-    forecast: Forecast, series: TimeSeries, starts: np.ndarray, stops: np.ndarray
+    forecast: Forecast,
+    series: TimeSeries,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    closed: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """At the forecast's series and times, and how many steps each has."""
     after = series.rows.cut(starts, stops)
@@ -191,7 +215,13 @@ def _actual(
     leaves = np.where(same[:, None], after.values, np.nan)
     if not forecast.hierarchy:
         return leaves, (stops - starts) * same
-    leaves[forecast.fit.status[forecast.uppers :] == Status.ENDED] = 0
+    leaves[closed[:, None] & (np.arange(forecast.horizon) >= (stops - starts)[:, None])] = 0
+    if len(gappy := np.flatnonzero(np.isnan(leaves).any(axis=1))):
+        log.warning(
+            "%s: where a value or its forecast is missing, so are the sums above it. Their totals"
+            " pass over those steps.",
+            listing(map(series.labels.describe, gappy.tolist())),
+        )
     return forecast.hierarchy.matrix @ leaves, np.full(len(forecast.ticks), forecast.horizon)
 
 

@@ -12,8 +12,10 @@ from jts.api.drawing import DRAWS, lookup_of
 from jts.api.forecast import Summary
 from jts.api.results import Fit
 from jts.api.tables import QUANTILES, checked_levels, quantile_names, timed
+from jts.blocks.vectors import Factor, MixedFrequency
 from jts.errors import InputError
 from jts.inference import posterior
+from jts.inference.space import Space
 from jts.kernels import devices
 from jts.kernels.batching import concatenate
 from jts.kernels.precision import eagerly, key_or_default
@@ -31,7 +33,9 @@ def nowcast(
     They reach to the table's last time. A series of a lower frequency gets its periods' sums or
     means, up to the period that this time lies in. `future` holds any regressors until then.
     """
-    if not (isinstance(fit, Fit) and fit.parts and fit.parts[0].features.space.own_units):
+    if not (
+        isinstance(fit, Fit) and fit.parts and Space.of(fit.model).has(Factor | MixedFrequency)
+    ):
         raise InputError("nowcast takes the fit of a model that has a Factor or MixedFrequency.")
     (part,), levels, series = (
         fit._alone(np.ones(len(fit.status), bool)),

@@ -66,13 +66,13 @@ class ARMA(Block):
         return tuple(found)
 
     def lower(self) -> Component:
-        size = max(self.p, self.q + 1)
-        ar, ma = (
-            jnp.array([*terms, *[0.0] * (size - len(terms))])
-            for terms in (self.ar, (1.0, *self.ma))
-        )
-        transition = jnp.outer(ar, np.eye(size)[0]) + np.eye(size, k=1)
-        disturbance = self.scale**2 * jnp.outer(ma, ma)
+        """The state holds past values and then past errors, so a regime may change any lag."""
+        lags = max(self.p, 1)
+        size = lags + self.q
+        first, error = np.eye(size)[0], 1.0 * (np.arange(size) == lags)
+        row = jnp.array([*(self.ar or (0.0,)), *self.ma])
+        transition = jnp.outer(first, row) + np.eye(size, k=-1) * (1 - error)[:, None]
+        disturbance = self.scale**2 * jnp.outer(first + error, first + error)
         covariance = _stationary(transition, disturbance)
         return Component(transition, disturbance, jnp.eye(size)[0], jnp.zeros(size), covariance)
 

@@ -17,15 +17,8 @@ from jts.blocks.keyed import By, Keyed, Owner, Parts, Shared
 from jts.blocks.linear import AnyPhase, Given, Intercept, Maybe, Moving, OpenLevel, Zero
 from jts.blocks.nonlinear import Nonlinear
 from jts.blocks.observations import Observation
-from jts.blocks.priors import (
-    Normal,
-    Relative,
-    Sparse,
-    SpikeAndSlab,
-    Uniform,
-    from_scores,
-    quantiles,
-)
+from jts.blocks.ordering import Ordering
+from jts.blocks.priors import Normal, Relative, Sparse, SpikeAndSlab, Uniform, quantiles
 from jts.errors import InputError
 from jts.kernels.precision import eagerly
 
@@ -46,6 +39,7 @@ class Survey:
     centred: bool  # every level and slope has a prior mean of zero
     moving: bool  # a block stands for a number
     steady: bool  # given its parameters it is linear-Gaussian, and the same at every step
+    leads: int  # the parameters by which its first regimes that are alike could be ordered
 
     @property
     def scale_free(self) -> bool:
@@ -56,6 +50,7 @@ class Survey:
 class Bound(NamedTuple):
     model: Block
     values: dict[str, Any]  # of the free parameters, in the units of their places
+    ordering: Ordering | None = None  # of the first regimes that are alike
 
 
 def survey(model: Block, signs: bool = False) -> Survey:
@@ -82,18 +77,25 @@ def survey(model: Block, signs: bool = False) -> Survey:
         binder.moving,
         not (special or binder.moving),
     )
-    return Survey(priors, binder.landscapes, binder.owners, *flags)
+    leads = len(binder.orderings[0].quantiles[0]) if binder.orderings else 0
+    return Survey(priors, binder.landscapes, binder.owners, *flags, leads)
 
 
 def bind(
-    model: Block, sample: Sampler, units: Units = Units(1.0), span: Any = 1.0, signs: bool = False
+    model: Block,
+    sample: Sampler,
+    units: Units = Units(1.0),
+    span: Any = 1.0,
+    signs: bool = False,
+    lead: Any = 0,
 ) -> Bound:
     """`model` with its free parameters taken from `sample`. `span` is its last observed step.
 
     With `signs`, a coefficient that has a sign is a parameter too, and is not integrated out.
+    `lead` is as in `Ordering`.
     """
-    binder = _Binder(sample, span, signs, draws_constants(model))
-    return Bound(binder.block(model, "", units), binder.values)
+    binder = _Binder(sample, span, signs, draws_constants(model), lead=lead)
+    return Bound(binder.block(model, "", units), binder.values, *binder.orderings[:1])
 
 
 def draws_constants(model: Block) -> bool:
@@ -124,9 +126,9 @@ class _Binder:
     absolute: bool = False
     centred: bool = True
     moving: bool = False  # a block stands for a number
-    # While regimes are put in order: how many are left, and the last one's quantile.
-    unordered: int = 0
-    quantile: Any = 0.0
+    lead: Any = 0  # as in `Ordering`, for the first of them
+    orderings: list[Ordering] = dataclasses.field(default_factory=list)
+    ordering: Ordering | None = None  # of the regimes in hand
 
     def block(self, block: Block, path: str, units: Units) -> Block:
         if isinstance(block, Sum):
@@ -185,16 +187,16 @@ class _Binder:
         return found
 
     def regimes(self, blocks: tuple[Block, ...], path: str, units: Units) -> tuple[Block, ...]:
-        """Those that are written alike are put in the order of their first free parameter.
-
-        Otherwise the posterior would have a mode for each way to number them.
-        """
-        alike, used, found, quantile = len(set(map(repr, blocks))) == 1, self.levelled, [], 0.0
+        used, outer, found = self.levelled, self.ordering, []
+        if alike := len(set(map(repr, blocks))) == 1:
+            self.ordering = own = Ordering(len(blocks), 0 if self.orderings else self.lead)
+            self.orderings.append(own)
         for number, block in enumerate(blocks):
             self.levelled = list(used)
-            self.unordered, self.quantile = alike * (len(blocks) - number), quantile
+            if alike:
+                own.next_regime()
             found.append(self.block(block, f"{path}{number + 1}.", units))
-            self.unordered, quantile = 0, self.quantile
+        self.ordering = outer
         return tuple(found)
 
     def constant(self, given: Parameter, loc: Any, scale: Any, name: str) -> Any:
@@ -323,18 +325,14 @@ class _Binder:
             hasattr(part, "icdf") for part in vars(value).values()
         ):
             raise InputError(f"In {name}, {value} may hold a prior only as a level or a slope.")
-        ordered = leads and self.unordered
-        drawn = self.next_in_order(value, name) if ordered else self.sample(name, value, unit)
+        if not self.ordering:
+            drawn = self.sample(name, value, unit)
+        elif leads:
+            drawn = self.ordering.value(value, self.sample(name, LOT, 1.0))
+        else:
+            drawn = self.ordering.shared(lambda: self.sample(name, value, unit))
         self.values[name] = _array((abs(drawn) if unsigned else drawn) * unit)
         return self.values[name]
-
-    def next_in_order(self, prior: Any, name: str) -> Any:
-        """The least of the prior's draws that are left, which all lie above the last."""
-        left = (1 - jnp.clip(self.sample(name, LOT, 1.0), 0, 1)) ** (1 / self.unordered)
-        self.quantile, self.unordered = 1 - (1 - self.quantile) * left, 0
-        with eagerly():
-            value = from_scores(prior)
-        return value(ndtri(jnp.clip(self.quantile, 1e-7, 1 - 1e-7)))
 
 
 def _array(value: Any) -> Any:

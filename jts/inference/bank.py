@@ -24,7 +24,7 @@ from jts.inference.importance import Effort, effective_size, normalised
 from jts.inference.lowering import Problem
 from jts.inference.population import Population, Series, Weights
 from jts.inference.space import TRANSFORM, Space
-from jts.inference.tables import Table
+from jts.inference.tables import Table, gathered
 from jts.kernels import devices
 from jts.kernels.batching import power_of_two, take
 from jts.kernels.lanes import WINDOW, Lanes, overall_scale
@@ -44,6 +44,8 @@ WANTED, ROUND, MOST_ROUNDS = 100, 64, 64
 # The draws of the parameters that a refined series keeps for its summaries.
 DRAWS = 256
 ALL_STEPS = 2**30
+# In a table of more series than this, each keeps only a few candidates, which saves most memory.
+CROWD, FEW_KEPT = 2**14, 8
 
 
 class Particles(NamedTuple):
@@ -69,9 +71,10 @@ def fit(
     problem: Problem,
     table: Table,
     measured: tuple,
-    known: Population | None = None,
+    larger: Found | None = None,
 ) -> Found:
-    """A `known` population, of a larger table, supplies the candidates and the pooled prior."""
+    """That of a `larger` table supplies the candidates, the pooled prior and how many to keep."""
+    known = larger.population if larger else None
     bank, rows = problem.bank, np.arange(len(table))
     pools, refines = (
         math.isfinite(bank.pooling),
@@ -82,15 +85,20 @@ def fit(
     population, worth = known or devices.run(populations.first, key, problem=problem), None
     if pools and not known:
         population, worth = _searched(key, problem, table, measured, population)
-    if once := len(population.scores) == problem.kept and not (refines or worth):
-        particles = _settled(problem, table, measured, _repeated(population.values, len(rows)))
-        worth = particles.worth
+    if len(population.scores) == problem.kept and not (refines or worth):
+        kept = FEW_KEPT if pools and not bank.kept and len(rows) > CROWD else problem.kept
+        kept = larger.particles.log_weights.shape[1] if larger else kept
+        return _filtered_once(problem, table, measured, population, pools and not known, kept)
     worth = worth or _weighed(problem, table, measured, population.values, rows, ALL_STEPS)
-    weights, population = _pooled(problem, population, worth, table.pools, pools and not known)
+    parts = []
+    for own in _slabs(rows):
+        learn = pools and not (known or parts)
+        part, population = _pooled(problem, population, take(worth, own), table, own, learn)
+        parts.append(part)
+    weights = jax.tree.map(_joined, *parts)
     if refines:
         return _refined(key, problem, table, measured, population)
-    if not once:
-        particles = _settled(problem, table, measured, population.values[weights.picks])
+    particles = _settled(problem, table, measured, population.values[weights.picks], rows)
     return Found(
         particles._replace(log_weights=weights.log_weights), None, *weights[2:], population
     )
@@ -179,21 +187,64 @@ def _weighed(
     return Worth(*map(joined, worth[:3]), *take(worth[3:], slice(None, None, len(turns))))
 
 
+def _slabs(rows: np.ndarray) -> list[np.ndarray]:
+    """The lenders, and then as many at a time."""
+    return np.split(rows, range(LENDERS, len(rows), LENDERS))
+
+
+def _filtered_once(
+    problem: Problem, table: Table, measured: tuple, population: Population, learn: bool, kept: int
+) -> Found:
+    """Where the candidates are as few as are filtered at a time. Each series keeps `kept`."""
+
+    def each(rows: np.ndarray) -> tuple[np.ndarray, tuple]:
+        nonlocal population
+        values = _repeated(population.values, len(rows))
+        particles = _settled(problem, table, measured, values, rows)
+        weights, population = _pooled(
+            problem, population, particles.worth, table, rows, learn and not rows[0]
+        )
+        particles = particles._replace(log_weights=weights.log_weights)
+        if kept < problem.kept:
+            fewer = devices.run(_thinned, _rounded(particles, min(len(table), LENDERS)), count=kept)
+            particles = take(fewer, slice(len(rows)))
+        return rows, (particles, *weights[2:])
+
+    slabs = map(each, _slabs(np.arange(len(table))))
+    whole = is_traced(measured)
+    found = (
+        jax.tree.map(_joined, *(own for _, own in slabs)) if whole else gathered(slabs, len(table))
+    )
+    return Found(found[0], None, *found[1:], population)
+
+
+def _thinned(particles: Particles, count: int) -> Particles:
+    def one(old: Particles) -> Particles:
+        picks, chances = importance.thinned(weights := normalised(old.log_weights), count)
+        worth = old.worth.by_lane(lambda leaf: leaf[..., picks])
+        logs = jnp.log(weights[picks] / (chances + 1e-30))
+        effects = jax.tree.map(lambda leaf: leaf[..., picks], old.effects)
+        return Particles(filtering.with_lanes(old.filtered, picks), worth, logs, effects)
+
+    return jax.lax.map(one, particles)
+
+
 def _pooled(
-    problem: Problem, population: Population, worth: Worth, pools: Any, learn: bool
+    problem: Problem,
+    population: Population,
+    worth: Worth,
+    table: Table,
+    rows: np.ndarray,
+    learn: bool,
 ) -> tuple[Weights, Population]:
-    parts = []
-    for at in range(0, len(pools), LENDERS):
-        own = take((worth, pools), slice(at, at + LENDERS))
-        inputs = population, _series(*own, min(len(pools), LENDERS))
-        if learn and not at:
-            found, population = devices.run(
-                populations.learned, *inputs, problem=problem, pools=_count(pools)
-            )
-        else:
-            found = devices.run(populations.informed, *inputs, problem=problem)
-        parts.append(take(found, slice(len(own[1]))))
-    return jax.tree.map(_joined, *parts), population
+    inputs = population, _series(worth, table.pools[rows], min(len(table), LENDERS))
+    if learn:
+        found, population = devices.run(
+            populations.learned, *inputs, problem=problem, pools=_count(table.pools)
+        )
+    else:
+        found = devices.run(populations.informed, *inputs, problem=problem)
+    return take(found, slice(len(rows))), population
 
 
 def _refined(
@@ -207,13 +258,15 @@ def _refined(
     values, log_weights, draws, evidence, size = table.map(
         _refine, problem, rows, measured, common=common
     )
-    particles = _settled(problem, table, measured, values)
+    particles = _settled(problem, table, measured, values, rows)
     return Found(particles._replace(log_weights=log_weights), draws, evidence, size, population)
 
 
-def _settled(problem: Problem, table: Table, measured: tuple, values: Array) -> Particles:
-    tails = np.full(len(table), ALL_STEPS, np.int32)
-    return table.map(_settle, problem, np.arange(len(table)), measured, values, tails)
+def _settled(
+    problem: Problem, table: Table, measured: tuple, values: Array, rows: np.ndarray
+) -> Particles:
+    tails = np.full(len(rows), ALL_STEPS, np.int32)
+    return table.map(_settle, problem, rows, take(measured, rows), values, tails)
 
 
 def _settle(

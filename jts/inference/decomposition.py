@@ -20,7 +20,7 @@ from jts.blocks.regression import Columns
 from jts.blocks.robust import Slots, Volatility
 from jts.blocks.vectors import Factor, MixedFrequency
 from jts.data.panel import Panel
-from jts.inference import design, filtering, forecasting, importance, lowering
+from jts.inference import design, filtering, importance, lowering
 from jts.inference.bank import Particles
 from jts.inference.lowering import Problem
 from jts.inference.space import Space, unwrapped
@@ -105,7 +105,7 @@ def parts(
     """`static` holds the number of draws and the columns' labels too."""
     (problem, count, labels), space = static, static[0].space
     width = min(EXACT_LANES if space.exact else APPROXIMATE_LANES, count)
-    own = forecasting.with_lanes(
+    own = filtering.with_lanes(
         particles.filtered,
         resampled(importance.normalised(particles.log_weights), width),
     )

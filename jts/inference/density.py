@@ -50,6 +50,7 @@ class Data(NamedTuple):
     spread: Any = None
     columns: Float[Any, "*n steps r"] | None = None  # of `Density.columns`
     slots: Int[Any, "*n steps tables"] | None = None
+    lead: Any = None  # as in `Ordering`; by default the first
 
     @staticmethod
     def of(
@@ -216,8 +217,9 @@ class Density:
         level = None if data.centre is None else (data.centre, data.spread)
         if self.space.own_units:
             sigma = data.step
+        lead = 0 if data.lead is None else data.lead
         units = Units(sigma, data.size, data.step, level, data.spread)
-        return binding.bind(self.space.model, sample, units, data.span, self.space.signs)
+        return binding.bind(self.space.model, sample, units, data.span, self.space.signs, lead)
 
     def unrolling(self, scores: Scores, data: Data) -> Unrolling:
         inputs = None
@@ -283,7 +285,7 @@ class Density:
         self, key: PRNGKeyArray, z: Array, data: Data, level: Array
     ) -> tuple[dict, Array, Array]:
         """Parameters, the values' mean, and the values. An open level starts at `level`."""
-        model, values = self.bound((scores := self.split(z)).parameters, data.step, data)
+        model, values, _ = self.bound((scores := self.split(z)).parameters, data.step, data)
         given = self.conditional(model, self.unrolling(scores, data), None)
         if not isinstance(given, conditional.Gaussian):
             parts, y = given.drawn(key, np.nan * data.clock)

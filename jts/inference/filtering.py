@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -120,6 +121,24 @@ def continued(problem: Problem, old: Filtered, row: Panel) -> tuple[Filtered, La
     state, _ = kernel.run(lanes, old.state, steps, jnp.int32(0), row.lengths)
     time = jnp.where(row.lengths > 0, row.clock[row.lengths - 1] + 1, old.time)
     return Filtered(old.parameters, measures, after, state, time), lanes
+
+
+def with_lanes(found: Filtered, picks: Array) -> Filtered:
+    state = found.state
+
+    def lanes(tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[..., picks], tree)
+
+    def but(tree: Any, *shared: str) -> Any:
+        """The fields that all lanes share have no axis of them."""
+        return tree and lanes(tree._replace(**dict.fromkeys(shared)))._replace(
+            **{n: getattr(tree, n) for n in shared}
+        )
+
+    own = but(state, "slots", "places", "record", "errors", "age", "values")
+    slots = tuple(but(table, "seen", "last") for table in state.slots)
+    state = own._replace(slots=slots, record=but(state.record, "weights"))
+    return found._replace(parameters=found.parameters[picks], state=state)
 
 
 def lanes_of(problem: Problem, found: Filtered) -> Lanes:

@@ -35,25 +35,9 @@ def evened(particles: Particles, turn: Any = 0) -> Filtered:
     """With lanes of equal weight. They begin at the one number `turn`."""
     weights = importance.normalised(particles.log_weights)
     picks = resampled(weights, len(weights))
-    return with_lanes(particles.filtered, picks[(jnp.arange(len(picks)) + turn) % len(picks)])
-
-
-def with_lanes(found: Filtered, picks: Array) -> Filtered:
-    state = found.state
-
-    def lanes(tree: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf[..., picks], tree)
-
-    def but(tree: Any, *shared: str) -> Any:
-        """The fields that all lanes share have no axis of them."""
-        return tree and lanes(tree._replace(**dict.fromkeys(shared)))._replace(
-            **{n: getattr(tree, n) for n in shared}
-        )
-
-    own = but(state, "slots", "places", "record", "errors", "age", "values")
-    slots = tuple(but(table, "seen", "last") for table in state.slots)
-    state = own._replace(slots=slots, record=but(state.record, "weights"))
-    return found._replace(parameters=found.parameters[picks], state=state)
+    return filtering.with_lanes(
+        particles.filtered, picks[(jnp.arange(len(picks)) + turn) % len(picks)]
+    )
 
 
 def latest_errors(errors: Float[Any, "*n window 1"], ages: Any) -> Float[Any, "*n window"]:

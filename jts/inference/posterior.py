@@ -279,7 +279,7 @@ def _drawn(
     sigmas = (
         np.broadcast_to(draws.sigmas, (len(table), *draws.sigmas.shape)) if places else draws.sigmas
     )
-    own = sampled.Own(posterior.measured, places or draws.scores, sigmas, loadings)
+    own = sampled.Own(posterior.measured, places or draws.scores, sigmas, loadings, draws.lead)
     common = sampled.Common(key, posterior.sizes, draws.scores if places else None)
     return table.singly().stream(function, static, rows, take(own, rows), common=common)
 

@@ -1,5 +1,6 @@
 """What draws of one series' scores say of its future, its past and its parameters."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +38,7 @@ class Own(NamedTuple):
     scores: Float[Array, "chains draws dimensions"] | Places
     sigmas: Float[Any, "chains draws"]
     loading: Float[Array, " window"] | None = None  # as in `paths.loadings`
+    lead: Any = None  # as in `Data`
 
 
 def sample(
@@ -44,7 +46,7 @@ def sample(
 ) -> Float[Array, "horizon draws"]:
     """`row` runs on over the horizon. `static` holds the horizon and the number of draws too."""
     (density, horizon, count), key = static, jax.random.fold_in(common.key, row.streams)
-    data, steps = Data.of(density.space, row, own.measured, common.sizes), len(row.values)
+    data, steps = _data(density, common, row, own), len(row.values)
     # A group's future shocks are the same for all its series.
     names = (
         own.scores.shocks
@@ -84,7 +86,7 @@ def completed(
 
 def past(density: Density, common: Common, row: Panel, own: Own) -> Past:
     """One step ahead in the states that are integrated out, given the paths that are drawn."""
-    data, seen = Data.of(density.space, row, own.measured, common.sizes), ~jnp.isnan(row.values)
+    data, seen = _data(density, common, row, own), ~jnp.isnan(row.values)
     mean, variance = jax.vmap(lambda *draw: density.at(*draw, data).predicted(data.y))(
         *_thinned(common, own, PREDICTORS, len(seen))
     )
@@ -104,7 +106,7 @@ def parameters(
     density: Density, common: Common, row: Panel, own: Own
 ) -> dict[str, Float[Array, "chains draws"]]:
     """In the units of the data under their transform."""
-    data, space = Data.of(density.space, row, own.measured, common.sizes), density.space
+    data, space = _data(density, common, row, own), density.space
     scores, sigmas = _thinned(common, own, own.sigmas.size, len(data.y))
     sigmas *= own.measured[0].units[0]
     found = jax.vmap(density.bound, (0, 0, None))(
@@ -118,7 +120,7 @@ def pointwise(
     density: Density, common: Common, row: Panel, own: Own
 ) -> Float[Array, "draws steps"]:
     """The log density of each value in the data's units, at each draw of `parameters`."""
-    data = Data.of(density.space, row, own.measured, common.sizes)
+    data = _data(density, common, row, own)
     draws = _thinned(common, own, own.sigmas.size, len(data.y))
     logs = over_draws(lambda z, sigma: density.at(z, sigma, data).pointwise(data.y), *draws)
     slopes = own.measured[0].log_slopes(row.values) * (not density.space.observed)
@@ -137,6 +139,10 @@ def parts(
     means = jax.vmap(lambda parts, own: decomposition.of_terms(space, labels, parts, own, columns))(
         found.parts, found.coefficients
     )
+    if space.mixed and not horizon:
+        # So that they add up to the values.
+        add = functools.partial(vectors.summed, space.mixed.weights(data.y))
+        means = jax.vmap(jax.vmap(add))(means)
     means = space.model.mean(means) if space.observed else _restored(density, own, means)  # type: ignore[attr-defined]
     return jax.tree.map(
         lambda leaf: jnp.roll(leaf, _first(density, row), axis=-1), Parts(means, found.moving)
@@ -155,10 +161,14 @@ def effects(
     return (found.coefficients[..., jnp.asarray(data.span, jnp.int32)] * shares[None]).T
 
 
+def _data(density: Density, common: Common, row: Panel, own: Own) -> Data:
+    return Data.of(density.space, row, own.measured, common.sizes)._replace(lead=own.lead)
+
+
 def _realised(
     density: Density, count: int, common: Common, row: Panel, own: Own, horizon: int = 0
 ) -> tuple[Data, Realised]:
-    data = Data.of(density.space, row, own.measured, common.sizes)
+    data = _data(density, common, row, own)
     at_once = int(np.clip(REALISED // (len(data.y) * (density.space.states + 1)), 1, DRAWS_AT_ONCE))
     draws = (
         jax.random.split(common.key, count),

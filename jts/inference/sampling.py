@@ -33,6 +33,8 @@ PILOT, BANK = Effort(2, 20, 128, 40), Effort(2, 80, 128, 512)
 MAX_DRAWN = 2**29
 # A large shared model keeps fewer draws of a fitted Gaussian: about this many numbers.
 JOINT_DRAWN = 2**25
+# Regimes differ clearly in a parameter if its gap is so many of that gap's sds.
+CLEAR = 5.0
 
 
 class Draws(NamedTuple):
@@ -46,6 +48,7 @@ class Draws(NamedTuple):
     divergent: Any = False  # of each draw
     sigmas: Any = 1.0  # the overall scale of each draw
     possible: Any = True  # the model gives the values some probability
+    lead: Any = None  # as in `Data`
 
 
 def require_room(count: int, unknowns: int, method: Method) -> None:
@@ -64,6 +67,9 @@ def sample(static: tuple[Density, Method], key: PRNGKeyArray, row: Panel, measur
         Data.of(density.space, row, measured),
         jax.random.split(jax.random.fold_in(key, row.streams), 3),
     )
+
+    if density.space.survey.leads > 1 and not density.width and density.dimensions(0) <= FEW:
+        data = data._replace(lead=_clearest(keys[2], density, data))
 
     def log_likelihood(z: Array, _: Any = None) -> Array:
         return density.log_likelihood(z, data)
@@ -87,6 +93,7 @@ def sample(static: tuple[Density, Method], key: PRNGKeyArray, row: Panel, measur
         log_evidence=found.log_evidence + log_jacobian(density.space, row, measured),
         sigmas=sigmas.reshape(found.scores.shape[:2]),
         possible=(weighed.log_likelihood > -np.inf).all(),
+        lead=data.lead,
     )
     return jax.tree.map(jnp.asarray, found)
 
@@ -167,6 +174,14 @@ def joint_log_evidence(
 def _mean_evidence(key: PRNGKeyArray, run: Callable[[PRNGKeyArray], Array]) -> tuple[float, float]:
     runs = np.array([run(own) for own in jax.random.split(key, EVIDENCE_RUNS)])
     return np.logaddexp.reduce(runs) - np.log(len(runs)), runs.std(ddof=1) / np.sqrt(len(runs))
+
+
+def _clearest(key: PRNGKeyArray, density: Density, data: Data) -> Array:
+    """The parameter that tells regimes apart best. The first will do if it does so clearly."""
+    z = _resampled(weigh(key, density, data, PILOT._replace(most=40)), 128)[:, : len(density.names)]
+    gaps = jax.vmap(lambda z: density.bound(z, data.step, data).ordering.gaps())(z)  # type: ignore[union-attr]
+    clarity = gaps.mean(axis=0) / gaps.std(axis=0)
+    return jnp.where(clarity[0] > CLEAR, 0, jnp.argmax(clarity))
 
 
 def _resampled(found: Weighted, count: int) -> Float[Array, "count d"]:

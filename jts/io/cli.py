@@ -33,7 +33,6 @@ from jts.io.options import (
 from jts.reporting import log, printable
 lazy from jts.io import caching, commands, jobs
 
-
 app = App(
     name="jts",
     help="Bayesian forecasts of many related time series.",

@@ -114,4 +114,6 @@ def _key(kind: Any, place: tuple) -> tuple[str, list[str]]:
 def _merged(old: Any, new: Any) -> Any:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
+    if isinstance(old.get("method"), str) and isinstance(new.get("method"), dict):
+        old = old | {"method": {"name": old["method"]}}
     return old | {key: _merged(old.get(key), value) for key, value in new.items()}

@@ -151,12 +151,12 @@ def forecast(config: ForecastConfig, results: Results) -> None:
     fit = jts.fit(series, **fitting, key=key)
     result, totals = planning.planned(fit, config.horizon, config.seed, config.draws, future, plan)
     results.table("forecast", totals.to_frame(config.quantiles))
-    jts.write(fit.summary(), folder / "summary.csv")
+    results.table("summary", fit.summary(), shown=False)
     planning.plot(result, folder / "forecast.png", plan)
     if result.targets is not None:
         results.table("targets", result.targets)
     if config.drivers:
-        jts.write(jts.decompose(result, key).to_frame(config.quantiles), folder / "drivers.csv")
+        results.table("drivers", jts.decompose(result, key).to_frame(config.quantiles), shown=False)
     if config.report:
         folds, shown = config.folds, None if totals is result else totals
         tested = jts.backtest(series, config.horizon, folds, key=key, **fitting) if folds else None
@@ -176,7 +176,7 @@ def backtest(config: BacktestConfig, results: Results) -> None:
     results.table("scores", result.scores())
     for grouping in ("level", "step"):
         results.table(f"by_{grouping}", result.scores(grouping))
-    jts.write(result.scores("series"), results.folder / "by_series.csv")
+    results.table("by_series", result.scores("series"), shown=False)
     if result.others:
         weights = {name: result.weight(name) for name in result.others}
         results.table("weights", pd.DataFrame(weights.items(), columns=["other", "weight"]))
@@ -189,7 +189,7 @@ def impact(config: ImpactConfig, results: Results) -> None:
     result = jts.impact(series, start, config.end, draws=config.draws, key=key, **fitting)
     results.table("summary", result.summary(levels))
     for name, cumulative in (("effects", False), ("cumulative", True)):
-        jts.write(result.to_frame(levels, cumulative), results.folder / f"{name}.csv")
+        results.table(name, result.to_frame(levels, cumulative), shown=False)
     results.figure("impact", jts.plot(result))
 
 
@@ -223,7 +223,7 @@ JOBS: dict[str, tuple[type[Config], Callable]] = {
 def run(path: Path, changes: list[str], out: Path | None) -> None:
     keys = configs.load(path, changes)
     kind, work = _job(keys.get("job"), path)
-    swept = sweeps.runs(keys, kind, path) if "sweep" in keys else None
+    swept = sweeps.runs(keys, kind, path, changes) if "sweep" in keys else None
     config = None if swept else configs.checked(kind, keys, path)
     caching.cache_compilation()
 

@@ -34,13 +34,13 @@ class Results:
     folder: Path
     swept: bool = False
 
-    def table(self, name: str, frame: pd.DataFrame) -> None:
-        """Save it as CSV, and print it if it is short."""
+    def table(self, name: str, frame: pd.DataFrame, shown: bool = True) -> None:
+        """Save it as CSV, and print it if it is short and to be `shown`."""
         frame = frame.reset_index() if any(frame.index.names) else frame
         write(frame, self.folder / f"{name}.csv")
         if self.swept:
             write(frame, self.folder / f"{name}{KEPT}")
-        elif len(frame) <= SHOWN_ROWS:
+        elif shown and len(frame) <= SHOWN_ROWS:
             text = frame.to_string(index=False, float_format="{:.4g}".format, na_rep="")
             print(f"\n{name}\n{printable(text)}", flush=True)
 

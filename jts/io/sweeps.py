@@ -5,10 +5,12 @@ import hashlib
 import itertools
 import json
 import math
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import pandas as pd
 
 from jts.errors import InputError
@@ -28,18 +30,22 @@ class Run:
     @property
     def name(self) -> str:
         """It changes with any key, and with any file that one names."""
-        paths = [value for value in vars(self.config).values() if isinstance(value, Path)]
-        stamps = [(p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.is_file()]
-        text = json.dumps([self.config.model_dump(mode="json"), stamps], sort_keys=True)
+        keys = self.config.model_dump(mode="json")
+        # A config's paths have been made absolute.
+        named = (Path(x) for x in jax.tree.leaves(keys) if isinstance(x, str) and os.path.isabs(x))
+        stamps = [(p.stat().st_size, p.stat().st_mtime_ns) for p in named if p.exists()]
+        text = json.dumps([keys, stamps], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def runs(keys: dict[str, Any], kind: type[Config], path: Path) -> list[Run]:
-    """All are checked before any is begun."""
+def runs(keys: dict[str, Any], kind: type[Config], path: Path, changes: list[str]) -> list[Run]:
+    """All are checked before any is begun. `changes` are as in `configs.load`."""
     keys = dict(keys)
     axes = dict(_flattened(sweep)) if isinstance(sweep := keys.pop("sweep"), dict) else {}
     if not axes or "job" in axes or not all(isinstance(own, list) and own for own in axes.values()):
         raise InputError(f"{path}: [sweep] gives keys other than job a list each: seed = [0, 1].")
+    for name in axes.keys() & {change.partition("=")[0].strip() for change in changes}:
+        raise InputError(f"{path} sweeps {name}. To change it, pass --set sweep.{name}=[...].")
     if (count := math.prod(map(len, axes.values()))) > MOST_RUNS:
         raise InputError(f"{path}: the sweep has {count:,} runs, and the limit is {MOST_RUNS:,}.")
     found = []

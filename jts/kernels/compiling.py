@@ -109,9 +109,16 @@ def _outermost(compiler: Callable, function: Callable) -> Callable:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not on_cpu() or is_tracing():
+        if is_tracing():
             return plain(*args, **kwargs)
+        if not on_cpu():
+            return accelerated(plain, *args, **kwargs)
         with ours():
             return quick(*args, **kwargs)
 
     return call
+
+
+def accelerated(program: Callable, *args: Any, **kwargs: Any) -> Any:
+    """Every program that a GPU or a TPU runs passes through here, where a test can see it."""
+    return program(*args, **kwargs)

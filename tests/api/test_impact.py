@@ -89,3 +89,13 @@ def test_the_command_finds_the_one_control_among_twenty(tmp_path, monkeypatch):
     cli.app([*words.split(), ",".join(f"x{n}" for n in range(20))], result_action="return_value")
     (row,) = pd.read_csv("total.csv").to_dict("records")
     assert 70 < row["q0.025"] < 120 < row["q0.975"] < 170
+
+
+@pytest.mark.slow
+def test_a_shop_that_closes_after_the_start_keeps_its_values():
+    table = shops({"north": 10, "south": 0}).drop(index=range(90, 96))
+    options = {"regressors": ["x0"], "model": MODEL, "hierarchy": "shop", "ended": 3}
+    known = shops({"north": 0})[["month", "x0"]]
+    found = jts.impact(table.drop(columns="x0"), "2022-01", **options | {"regressors": known})
+    after = table[table["month"] >= "2022"].groupby("shop")["sales"].sum()
+    np.testing.assert_allclose(found.summary()["actual"], [after.sum(), *after])

@@ -253,3 +253,16 @@ def test_binding_scales_relative_values_only():
     model = b.RandomWalk(scale=b.Relative(2)) + b.Noise(3)
     walk, noise = binding.bind(model, None, Units(10)).model.parts
     assert (walk.scale, noise.scale) == (20, 3)
+
+
+@pytest.mark.slow
+def test_a_crowd_keeps_few_candidates_and_much_the_same_forecast(monkeypatch):
+    monkeypatch.setattr("jts.inference.bank.PILOT", 8)
+    y = 100 + np.random.default_rng(0).normal(size=(40, 41)).cumsum(axis=1)
+    series = jts.TimeSeries.from_array(y)
+    usual = jts.forecast(jts.fit(series), 3).quantiles()
+    monkeypatch.setattr("jts.inference.bank.CROWD", 30)
+    monkeypatch.setattr("jts.inference.bank.LENDERS", 32)
+    fit = jts.update(jts.fit(series.window(stop=40)), series.window(40))
+    assert fit.parts[0].posterior.found.particles.log_weights.shape == (40, 8)
+    assert np.mean(abs(jts.forecast(fit, 3).quantiles() - usual) / (usual[2] - usual[0])) < 0.06

@@ -52,6 +52,7 @@ def test_quarters_and_correlated_noise_have_the_likelihood_of_a_dense_gaussian()
     )
 
 
+@pytest.mark.slow
 def test_a_quarter_is_nowcast_from_months_in_any_units():
     rng, months = np.random.default_rng(2), pd.date_range("2005-01-01", periods=180, freq="MS")
     common, sizes = factor(rng, 180), {"orders": 1.0, "jobs": -300.0, "sales": 0.02, "output": 50.0}
@@ -79,6 +80,8 @@ def test_a_quarter_is_nowcast_from_months_in_any_units():
     assert (now["month"] == months[-1]).all()
     assert ((now["q0.01"] < truth) & (truth < now["q0.99"])).all()
     assert ((now["q0.99"] - now["q0.01"]) < 2 * table[["output", "jobs"]].std()).all()
+    parts = jts.decompose(fit).to_frame(series=["output"]).query("component == 'noise'")
+    assert parts["mean"].abs().max() < 150
     draws = jts.forecast(fit, 1).draws[:, :, 0]
     order = list(fit.series.keys["name"])
     assert np.corrcoef(draws.T)[order.index("orders"), order.index("jobs")] < -0.75

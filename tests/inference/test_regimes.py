@@ -111,6 +111,7 @@ def test_a_walk_keeps_its_state_while_its_drift_and_scale_switch():
     assert of(model, y) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_regimes_are_found_and_forecast():
     rng = np.random.default_rng(1)
     y = 100 + 4 * (path := two_regimes(rng, 300)) + rng.normal(size=300)
@@ -181,3 +182,25 @@ def test_counts_switch_too():
     high = jts.regimes(fit).query("regime == 'regime 2'")["probability"]
     assert np.mean((high > 0.5) == path) > 0.95
     assert jts.forecast(fit, 50).mean[0, -1] == pytest.approx(y.mean(), rel=0.25)
+
+
+def test_every_lag_of_an_autoregression_follows_the_regime_in_hand():
+    y, lags = np.random.default_rng(0).normal(size=60), ((0.5, -0.3), (-0.2, 0.6))
+    model = b.Zero() + b.Switching(*(b.ARMA(2, 0, own, scale=1) for own in lags), stay=(0.5, 0.5))
+    past = np.column_stack([y[1:-1], y[:-2]])
+    expected = np.log(stats.norm.pdf(y[2:, None], past @ np.transpose(lags)).mean(axis=1)).sum()
+    assert of(model, y) - of(model, y[:2]) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("regime", ["Intercept() + Noise()", "Regression('x')"])
+def test_regimes_are_ordered_by_what_tells_them_apart(regime):
+    rng = np.random.default_rng(3)
+    path, x, noise = two_regimes(rng, 300), *rng.normal(size=(2, 300))
+    y = x * (1.5 + 1.5 * path) + noise / 2 if "x" in regime else noise * (1 + 3 * path)
+    table = {"time": np.arange(300), "y": y} | ({"x": x} if "x" in regime else {})
+    fit = jts.fit(
+        table, f"Switching({regime}, {regime})", regressors=["x"] if "x" in table else None
+    )
+    high = jts.regimes(fit).query("regime == 'regime 2'")["probability"]
+    assert (fit.status == "ok").all() and np.mean((high > 0.5) == path) > 0.85
