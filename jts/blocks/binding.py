@@ -25,6 +25,7 @@ from jts.kernels.precision import eagerly
 # Gives one parameter's value, from its name, its prior and the unit that the prior is in.
 Sampler = Callable[[str, Any, Any], Any]
 LOT = Uniform(0.0, 1.0)
+WIDE = 10.0  # typical steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,7 +167,7 @@ class _Binder:
         if isinstance(value, Block) and role is not Role.SIGNAL:
             return self.varying(value, field, name, units)
         if value is None:
-            value = sharing.without_overall_scale(block.default(field), self.draws)
+            value = _drawable(block.default(field)) if self.draws else block.default(field)
         if (length := block.length(field)) is not None:
             return self.several(value, block, field, [f"{name}.{n + 1}" for n in range(length)])
         if role is Role.CONSTANT and block.coefficients:
@@ -333,6 +334,14 @@ class _Binder:
             drawn = self.ordering.shared(lambda: self.sample(name, value, unit))
         self.values[name] = _array((abs(drawn) if unsigned else drawn) * unit)
         return self.values[name]
+
+
+def _drawable(default: Parameter) -> Parameter:
+    """A constant that is drawn gets one wide prior. With a learned one, it would lie on a ridge."""
+    prior = getattr(default, "value", None)
+    if type(prior) is Normal and hasattr(prior.scale, "icdf"):
+        return Relative(Normal(0.0, WIDE))
+    return sharing.without_overall_scale(default)
 
 
 def _array(value: Any) -> Any:

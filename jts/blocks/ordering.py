@@ -34,6 +34,9 @@ class Ordering:
     def value(self, prior: Any, lot: Any) -> Any:
         """The leading one is the least of the draws that are left, which lie above the last."""
         *earlier, own = self.quantiles
+        if isinstance(lot, float):  # a survey, for which nothing need be compiled
+            own.append(lot)
+            return lot
         last, lot = earlier[-1][len(own)] if earlier else 0.0, jnp.clip(lot, EDGE, 1 - EDGE)
         least = 1 - (1 - last) * (1 - lot) ** (1 / (self.count - len(earlier)))
         own.append(jnp.where(self.lead == len(own), least, lot).clip(EDGE, 1 - EDGE))

@@ -40,9 +40,9 @@ def Pooled(what: Parameter = None, by: Any = ()) -> Parameter:
     return PooledBlock(what, by=by) if isinstance(what, Block) else PooledPrior(what, by)
 
 
-def without_overall_scale(default: Parameter, without: bool) -> Parameter:
+def without_overall_scale(default: Parameter) -> Parameter:
     """A scale that would have been the overall one is then learned like any other."""
-    return NOISE if without and isinstance(getattr(default, "value", None), float) else default
+    return NOISE if isinstance(getattr(default, "value", None), float) else default
 
 
 def is_shared(model: Block, but: Any = ()) -> bool:
@@ -97,7 +97,7 @@ def _fixed_season(block: Block) -> Block:
 
 def _parameter(block: Block, field: dataclasses.Field, default: Callable) -> Parameter:
     value, fallback = getattr(block, field.name), block.default(field)
-    fallback = without_overall_scale(fallback, True)
+    fallback = without_overall_scale(fallback)
 
     def keyed(value: Any) -> Any:
         prior = fallback if value.prior is None else value.prior

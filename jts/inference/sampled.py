@@ -109,9 +109,9 @@ def parameters(
     data, space = _data(density, common, row, own), density.space
     scores, sigmas = _thinned(common, own, own.sigmas.size, len(data.y))
     sigmas *= own.measured[0].units[0]
-    found = jax.vmap(density.bound, (0, 0, None))(
-        scores[:, : len(space.names)], sigmas, data
-    ).values
+    found = jax.vmap(lambda *draw: density.bound(*draw, data).values)(
+        scores[:, : len(space.names)], sigmas
+    )
     found |= {OVERALL_SCALE: sigmas} if space.scale_free or OVERALL_SCALE in space.priors else {}
     return {name: values.reshape(own.sigmas.shape) for name, values in found.items()}
 
@@ -189,9 +189,9 @@ def _thinned(common: Common, own: Own, count: int, steps: int) -> tuple[Array, A
     picks = np.arange(count) * own.sigmas.size // count
     if isinstance(places := own.scores, Places):
         assert common.scores is not None
-        scores = jax.vmap(lambda u: places.scores(u, steps))(
-            jax.lax.collapse(common.scores, 0, 2)[picks]
-        )
+        # To pick the draws first would copy all series' scores.
+        flat = jax.lax.collapse(common.scores, 0, 2)
+        scores = jax.vmap(lambda u: places.scores(u, steps))(flat)[picks]
     else:
         scores = jax.lax.collapse(places, 0, 2)[picks]
     return scores, own.sigmas.ravel()[picks]

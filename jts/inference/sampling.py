@@ -74,7 +74,7 @@ def sample(static: tuple[Density, Method], key: PRNGKeyArray, row: Panel, measur
     def log_likelihood(z: Array, _: Any = None) -> Array:
         return density.log_likelihood(z, data)
 
-    if isinstance(method, Bank) or not density.dimensions(len(data.y)):
+    if by_bank := isinstance(method, Bank) or not density.dimensions(len(data.y)):
         wanted = method.candidates * 4 * method.refine if isinstance(method, Bank) else 0
         weighted = weigh(keys[0], density, data, BANK._replace(wanted=wanted))
         size = importance.effective_size(importance.normalised(weighted.log_weights))
@@ -92,7 +92,9 @@ def sample(static: tuple[Density, Method], key: PRNGKeyArray, row: Panel, measur
     found = found._replace(
         log_evidence=found.log_evidence + log_jacobian(density.space, row, measured),
         sigmas=sigmas.reshape(found.scores.shape[:2]),
-        possible=(weighed.log_likelihood > -np.inf).all(),
+        possible=found.log_evidence > -np.inf
+        if by_bank
+        else (weighed.log_likelihood > -np.inf).all(),
         lead=data.lead,
     )
     return jax.tree.map(jnp.asarray, found)

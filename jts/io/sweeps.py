@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import json
 import math
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,7 @@ class Run:
         """It changes with any key, and with any file that one names."""
         keys = self.config.model_dump(mode="json")
         # A config's paths have been made absolute.
-        named = (Path(x) for x in jax.tree.leaves(keys) if isinstance(x, str) and os.path.isabs(x))
+        named = filter(Path.is_absolute, (Path(str(x)) for x in jax.tree.leaves(keys)))
         stamps = [(p.stat().st_size, p.stat().st_mtime_ns) for p in named if p.exists()]
         text = json.dumps([keys, stamps], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
