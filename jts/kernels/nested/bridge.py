@@ -24,7 +24,7 @@ NESTED_WORTH = 0.05
 MOST_ROUNDS = 4
 # Another round follows only if this one cut the error to this share.
 WORTHWHILE = 0.85
-FITTING_ROUNDS = 8
+FITTING_ROUNDS, FEW_DIMENSIONS = 8, 5
 
 
 class Bridged(NamedTuple):
@@ -48,18 +48,19 @@ def bridge(
 ) -> Bridged:
     """Refit the mixture and draw `count` points from it, until the error is `error` or less."""
     chart, (size, d) = Chart.around(nested.cube, periodic), nested.cube.shape
-    half, nested_scores = size // 2, chart.scores(nested.cube)
-    worth = NESTED_WORTH * half
+    nested_scores, worth = chart.scores(nested.cube), NESTED_WORTH * size / 2
+    # Fitting is most of a small run's time, and few dimensions need few points.
+    count_fitted = size // (4 if d <= FEW_DIMENSIONS else 2)
     for_fitting = jnp.append(jnp.ones(count, bool), jnp.arange(size) % 2 == 0)
 
     def one_round(state: tuple[Bridged, Array, Array]) -> tuple[Bridged, Array, Array]:
         last, scores, _ = state
-        picks = resampled(last.weights * for_fitting, half, 0.5)
+        picks = resampled(last.weights * for_fitting, count_fitted, 0.5)
         # At first, every other point is from the modes that the scouts found.
-        others = chart.scores(scouted.cube)[jnp.arange(half) // 2 % len(scouted.cube)]
-        taken = scouted.found & (last.rounds == 0) & (jnp.arange(half) % 2 == 1)
+        others = chart.scores(scouted.cube)[jnp.arange(count_fitted) // 2 % len(scouted.cube)]
+        taken = scouted.found & (last.rounds == 0) & (jnp.arange(count_fitted) % 2 == 1)
         fitted = jnp.where(taken[:, None], others, scores[picks])
-        proposal = mixture.fit(fitted, mixture.most_components(half, d), FITTING_ROUNDS)
+        proposal = mixture.fit(fitted, mixture.most_components(count_fitted, d), FITTING_ROUNDS)
         drawn = proposal.sample(stream(seed, 2 + last.rounds), count)
         fresh, invalid = evaluate(target, chart.cube(drawn))
         points, scores = fresh.join(nested), jnp.concatenate([drawn, nested_scores])
@@ -76,7 +77,7 @@ def bridge(
             ours, theirs = shares(shift)
             return shift + jnp.log(ours.sum() / (worth * theirs.mean()))
 
-        shift = jax.lax.fori_loop(0, 20, improve, logsumexp(odds[:count]) - math.log(worth))
+        shift = jax.lax.fori_loop(0, 12, improve, logsumexp(odds[:count]) - math.log(worth))
         ours, theirs = shares(shift)
         variance = ours.var() / ours.mean() ** 2 / count + theirs.var() / theirs.mean() ** 2 / worth
         weights = sigmoid(odds - shift) * jnp.where(

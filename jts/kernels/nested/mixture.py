@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.nn import logsumexp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jts.kernels import linalg
@@ -14,6 +13,7 @@ from jts.kernels.resampling import resampled
 FREEDOM = 10
 MOST_COMPONENTS = 32
 POINTS_PER_PARAMETER = 2
+TINY = 5
 
 
 class Mixture(NamedTuple):
@@ -27,7 +27,12 @@ class Mixture(NamedTuple):
         constant = math.lgamma((FREEDOM + d) / 2) - math.lgamma(FREEDOM / 2)
         constant -= d / 2 * math.log(FREEDOM * math.pi)
         heights, squares = self._parts(x)
-        return logsumexp(heights - (FREEDOM + d) / 2 * jnp.log(1 + squares / FREEDOM), 0) + constant
+        # By whole powers, since a log for each component and point would be most of a run's time.
+        top = heights.max()
+        roots = jnp.exp((heights - top) / (FREEDOM + d)) * jax.lax.rsqrt(1 + squares / FREEDOM)
+        largest = roots.max(axis=0)
+        rest = jnp.sum((roots / largest[None]) ** (FREEDOM + d), axis=0)
+        return (FREEDOM + d) * jnp.log(largest) + jnp.log(rest) + top + constant
 
     def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count d"]:
         d = self.means.shape[1]
@@ -39,9 +44,17 @@ class Mixture(NamedTuple):
         return self.means[picks] + spread * jnp.sqrt(FREEDOM / chi_square)
 
     def _parts(self, x: Array) -> tuple[Float[Array, "k 1"], Float[Array, "k n"]]:
-        white = self.whitening @ (x.T[None] - self.means[:, :, None])
+        deviations = x.T[None] - self.means[:, :, None]
+        white = _product(self.whitening, deviations)
         log_volumes = jnp.log(jnp.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1)
         return (self.log_weights - log_volumes)[:, None], jnp.sum(white**2, axis=1)
+
+
+def _product(matrices: Float[Array, "k d d"], columns: Float[Array, "k d n"]) -> Array:
+    """Tiny ones are quicker as sums, which XLA joins with what is around them."""
+    if (size := columns.shape[1]) > TINY:
+        return matrices @ columns
+    return sum(matrices[:, :, j, None] * columns[:, None, j] for j in range(size))  # type: ignore[return-value]
 
 
 def most_components(points: int, d: int) -> int:

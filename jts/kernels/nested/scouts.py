@@ -23,8 +23,8 @@ FEWEST_LANES, MOST_LANES, PEAKS = 64, 256, 8
 STEP = 0.02
 # A point is odd if the gain is off that on a parabola by this share.
 ODD = 0.25
-# By default the search does about this much arithmetic, and makes at least so many calls.
-EFFORT, FEWEST_CALLS = 2**29, 2**13
+# By default, the calls are this over the cube of their cost, and at least so many.
+EFFORT, FEWEST_CALLS = 2**45, 2**13
 # In more dimensions than this, even a million draws would seldom meet a narrow basin.
 MOST_DIMENSIONS = 9
 # A mode counts if a rough guess of its log mass is within this of the log evidence.
@@ -47,7 +47,7 @@ def usual_calls(target: Target, point: Float[Array, " d"]) -> int:
     if len(point) > MOST_DIMENSIONS:
         return FEWEST_CALLS
     cost = _cost(jax.make_jaxpr(target)(point).jaxpr) + 8 * len(point)
-    return max(min(EFFORT // cost, 4 ** (len(point) + 4)), FEWEST_CALLS)
+    return max(min(EFFORT // cost**3, 4 ** (len(point) + 4)), FEWEST_CALLS)
 
 
 def scout(
@@ -60,7 +60,9 @@ def scout(
     points, oddness = _searched(
         target, some.take(_far_apart(some.cube)[0]), noise, lanes, steps := calls // lanes
     )
-    climbs = 40 + 20 * d
+    climbs, between = 40 + 20 * d, _squares(some.cube, some.cube)
+    # A point is in a known mode if it is about as near to its draws as they are to each other.
+    reach = 4 * jnp.where(between > 0, between, 1).min(axis=1).max()
 
     def climb(state: tuple) -> tuple:
         """And then the lanes are dealt out evenly among the modes that are worth it."""
@@ -69,7 +71,8 @@ def scout(
         masses = climbers.points.log_likelihoods + d * (
             jnp.log(climbers.strides) + math.log(d) / 2 + 0.5
         )
-        wanted &= masses > log_evidence - WORTH_A_LOOK
+        new = _squares(climbers.points.cube, some.cube).min(axis=1) > reach
+        wanted &= new & (masses > log_evidence - WORTH_A_LOOK)
         cube = jnp.where(
             wanted[:, None], climbers.points.cube, climbers.points.cube[wanted.argmax()][None]
         )
@@ -143,6 +146,10 @@ def _climbed(
         )
 
     return jax.lax.fori_loop(0, steps, step, climbers)
+
+
+def _squares(first: Float[Array, "n d"], second: Float[Array, "m d"]) -> Float[Array, "n m"]:
+    return jnp.sum((first[:, None] - second[None]) ** 2, axis=2)
 
 
 def _far_apart(x: Float[Array, "n d"]) -> tuple[Int[Array, " peaks"], Int[Array, " n"]]:
