@@ -31,7 +31,8 @@ def measure(config: Config, folder: Path) -> pd.DataFrame:
         """With nothing cached."""
         table.to_parquet(source := folder / "table.parquet")
         command = [sys.executable, "-m", "jts", "forecast", source, "--horizon", horizon]
-        command += ["--device", config.device, "--precision", config.precision or "float64", *more]
+        command += ["--device", config.device, *more]
+        command += ["--precision", config.precision] * bool(config.precision)
         with tempfile.TemporaryDirectory() as cache:
             return timed([*command, "--out", folder / "out.parquet"], Path(cache))
 

@@ -107,7 +107,7 @@ class Switching(Block):
 
     def unrolled(self, timeline: Timeline) -> Block:
         weights = timeline.regime(self)
-        own = [[t for t in terms(regime) if _is_known(t)] for regime in self.regimes]
+        own: list = [[t for t in terms(regime) if _is_known(t)] for regime in self.regimes]
         value = sum(w * t.value for w, known in zip(weights, own, strict=True) for t in known if w)
         return _Regime(value, False, self.regimes, weights, self.carries)
 

@@ -50,7 +50,7 @@ class Factor(Block):
         parts = []
         for number, term in enumerate(terms(self.model)):
             fixed = {"initial": 0.0} | ({} if number else {"scale": 1.0})
-            left_out = {n: value for n, value in fixed.items() if getattr(term, n, 0) is None}
+            left_out: dict = {n: value for n, value in fixed.items() if getattr(term, n, 0) is None}
             parts.append(dataclasses.replace(term, **left_out))
         return dataclasses.replace(self, model=Sum(tuple(parts)) if parts[1:] else parts[0])
 

@@ -90,7 +90,7 @@ def fit(
         kept = larger.particles.log_weights.shape[1] if larger else kept
         return _filtered_once(problem, table, measured, population, pools and not known, kept)
     worth = worth or _weighed(problem, table, measured, population.values, rows, ALL_STEPS)
-    parts = []
+    parts: list[Weights] = []
     for own in _slabs(rows):
         learn = pools and not (known or parts)
         part, population = _pooled(problem, population, take(worth, own), table, own, learn)
@@ -99,9 +99,8 @@ def fit(
     if refines:
         return _refined(key, problem, table, measured, population)
     particles = _settled(problem, table, measured, population.values[weights.picks], rows)
-    return Found(
-        particles._replace(log_weights=weights.log_weights), None, *weights[2:], population
-    )
+    particles = particles._replace(log_weights=weights.log_weights)
+    return Found(particles, None, weights.log_evidence, weights.effective_size, population)
 
 
 def continued(problem: Problem, _: Any, row: Panel, old: Particles) -> tuple[Particles, Array]:
@@ -215,7 +214,7 @@ def _filtered_once(
     found = (
         jax.tree.map(_joined, *(own for _, own in slabs)) if whole else gathered(slabs, len(table))
     )
-    return Found(found[0], None, *found[1:], population)
+    return Found(found[0], None, found[1], found[2], population)
 
 
 def _thinned(particles: Particles, count: int) -> Particles:

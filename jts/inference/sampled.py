@@ -87,7 +87,7 @@ def completed(
 def past(density: Density, common: Common, row: Panel, own: Own) -> Past:
     """One step ahead in the states that are integrated out, given the paths that are drawn."""
     data, seen = _data(density, common, row, own), ~jnp.isnan(row.values)
-    mean, variance = jax.vmap(lambda *draw: density.at(*draw, data).predicted(data.y))(
+    mean, variance = jax.vmap(lambda z, sigma: density.at(z, sigma, data).predicted(data.y))(
         *_thinned(common, own, PREDICTORS, len(seen))
     )
     scores = ((data.y[None] - mean) * jax.lax.rsqrt(variance + 1e-30)).mean(axis=0)
@@ -109,7 +109,7 @@ def parameters(
     data, space = _data(density, common, row, own), density.space
     scores, sigmas = _thinned(common, own, own.sigmas.size, len(data.y))
     sigmas *= own.measured[0].units[0]
-    found = jax.vmap(lambda *draw: density.bound(*draw, data).values)(
+    found = jax.vmap(lambda z, sigma: density.bound(z, sigma, data).values)(
         scores[:, : len(space.names)], sigmas
     )
     found |= {OVERALL_SCALE: sigmas} if space.scale_free or OVERALL_SCALE in space.priors else {}

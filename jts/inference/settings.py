@@ -18,7 +18,8 @@ class Bank:
         trust: A series of n values counts as n·trust/(n + trust) in weighing candidates: tempering.
         foresight: The share of a long series' score that comes from errors many steps ahead.
         memory: Candidates and the overall scale are judged by about this many of the latest values.
-        kept: Candidates that each series keeps for forecasting, resampled by weight. By default 32.
+        kept: Candidates that each series keeps for forecasting, resampled by weight. By default 32,
+            or 8 in a table of over 16,384 series that pools.
         leads: With foresight, the errors of forecasts up to each of these many steps ahead count.
         agreement: With pooling, the share of a series' score that is the mean of the table's.
         generations: With pooling, the rounds in which the best candidates breed 64 more.

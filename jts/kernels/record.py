@@ -28,6 +28,9 @@ LEAST_MOVES = 0.03
 LEAD_POWER = -0.02
 # Past the leads that the record has seen, a variance takes this power of the model's growth.
 UNSEEN_GROWTH = 0.5
+# Errors last longer than the model says, which totals would show. So within each step's variance,
+# the moves of the state take up to this many times their share.
+LASTING = 2.5
 
 
 class Ladder(NamedTuple):
@@ -129,6 +132,6 @@ def widths(
     added = added[:horizon]
     total = factor * (1 + added)
     moves = ((total - 1) / (added + 1e-6)).clip(LEAST_MOVES * factor, factor)
-    return jnp.sqrt(moves), jnp.sqrt(
-        jnp.maximum(total - moves * added, 0.5 * jnp.minimum(factor, 1))
-    )
+    least = 0.5 * jnp.minimum(factor, 1)
+    moves = jnp.maximum(jnp.minimum(LASTING * moves, (total - least) / (added + 1e-6)), moves)
+    return jnp.sqrt(moves), jnp.sqrt(jnp.maximum(total - moves * added, least))

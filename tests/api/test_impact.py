@@ -42,6 +42,7 @@ def test_it_agrees_with_a_regression_on_a_step():
     np.testing.assert_allclose(steps["actual"] - steps["expected"], steps["mean"])
 
 
+@pytest.mark.slow
 def test_effects_add_up_over_a_hierarchy_and_pass_over_gaps():
     table = shops({"north": 10, "south": 0})
     table.loc[90, "sales"] = np.nan
@@ -52,6 +53,7 @@ def test_effects_add_up_over_a_hierarchy_and_pass_over_gaps():
     np.testing.assert_allclose(result.summary()["mean"], [110, 110, 0], atol=15)
 
 
+@pytest.mark.slow
 def test_each_series_may_have_a_start_of_its_own():
     table = shops({"north": 10, "south": 5, "west": 0})
     starts = {"shop": ["south", "north"], "start": ["2021-07", "2022-01"], "end": ["2022-06", ""]}
@@ -73,6 +75,7 @@ def test_a_start_outside_the_series_is_refused(start, words):
         jts.impact(shops({"north": 0}), start, regressors=["x0"])
 
 
+@pytest.mark.slow
 def test_a_control_that_stops_is_refused():
     table = shops({"north": 10, "south": 0})
     table.loc[table["month"] == MONTHS[-2], "x0"] = np.nan

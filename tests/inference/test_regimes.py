@@ -162,6 +162,7 @@ def test_self_excitation_has_the_likelihood_of_a_plain_loop():
     assert of(model, y) == pytest.approx(logs, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_burst_of_counts_raises_the_forecast_and_dies_away():
     truth = "Intercept(0.7) + SelfExciting(0.7, 2)"
     y = jts.simulate(truth, 600, key=jax.random.key(1)).series.values[0].copy()

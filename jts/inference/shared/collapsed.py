@@ -95,7 +95,9 @@ def of_numbers(
         raise InputError(f"An array in this model needs a number for each of the {count} series.")
 
     def one(row: Array, data: Data) -> _Series:
-        own = structure.unflatten([jnp.asarray(x)[row] if np.ndim(x) else x for x in leaves])
+        own = jax.tree.unflatten(
+            structure, [jnp.asarray(x)[row] if np.ndim(x) else x for x in leaves]
+        )
         return _series(binding.bind(own, lambda *_: 0).model, density, data)
 
     return _of_groups(jax.vmap(one)(jnp.arange(count), data), members)
@@ -173,7 +175,8 @@ def aligned(
 
 def _all(u: Array, density: Density, data: Data, places: Places) -> _Series:
     def one(data: Data, places: Places) -> _Series:
-        named = Places(*(part[: len(density.names)] for part in places[:3]), places.shocks[:0])
+        own, families, shares = take(places[:3], slice(len(density.names)))
+        named = Places(own, families, shares, places.shocks[:0])
         return _series(density.bound(named.scores(u, 0), data.step, data).model, density, data)
 
     return jax.vmap(one)(data, places)

@@ -106,7 +106,7 @@ def _searched(
         fresh, peak = turn < 0, peaks.take(jnp.maximum(turn, 0))
         drawn = (words >> 8).astype(jnp.int32).astype(dtype) * 2.0**-24 + 2.0**-25
         toward = points.cube + STEP * (peak.cube - points.cube)
-        tried, _ = evaluate(target, inside(jnp.where(fresh[:, None], drawn, toward)))
+        tried = evaluate(target, inside(jnp.where(fresh[:, None], drawn, toward)))[0]
         gain, whole = (each.log_likelihoods - points.log_likelihoods for each in (tried, peak))
         # Where the likelihood is flat or zero, nothing leads anywhere.
         off = jnp.nan_to_num(abs(gain / (2 * STEP * whole) - 1)) * (gain != 0)
@@ -161,8 +161,8 @@ def _far_apart(x: Float[Array, "n d"]) -> tuple[Int[Array, " peaks"], Int[Array,
         return (jnp.minimum(nearest, distances), jnp.where(distances < nearest, pick, owners)), pick
 
     start = jnp.full(len(x), jnp.inf, x.dtype), jnp.zeros(len(x), int)
-    (_, owners), picks = jax.lax.scan(add, start, length=PEAKS)
-    return picks, owners
+    found: tuple = jax.lax.scan(add, start, length=PEAKS)
+    return found[1], found[0][1]
 
 
 def _cost(program: Any) -> int:
