@@ -18,8 +18,9 @@ from jts.inference.importance import normalised
 from jts.inference.posterior import Posterior
 
 TRANSFORMS = {"none": "none", "sqrt": "square root", "log": "log", "log1p": "log1p"}
-# An optional block is named when the data have at least halved the chance that it is absent.
-DOUBT_LEFT = 0.5
+# An optional block is named when the data leave this share of the chance that it is absent.
+# Pooling alone can halve that chance, for a series that shows no sign of the block.
+DOUBT_LEFT = 0.3
 # What a block means as the slope of a random walk.
 SLOPES = {AR1: "damped trend", Intercept: "steady trend", RandomWalk: "lasting trend"}
 # A series rests on its group's season until it has covered it this many times itself.

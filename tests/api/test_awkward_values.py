@@ -92,6 +92,7 @@ def test_rescaling_the_data_rescales_the_forecast(factor):
     )
 
 
+@pytest.mark.slow
 def test_a_huge_offset_loses_no_digits():
     wiggle = (seasonal(0) - 100) / 100
     near_zero, far = forecast(table(a=wiggle)), forecast(table(a=7e9 + wiggle))

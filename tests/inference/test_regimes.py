@@ -62,6 +62,7 @@ def test_arma_has_the_likelihood_of_statsmodels():
     assert of(model, y) == pytest.approx(peer, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_each_draw_of_arma_is_stationary_and_invertible():
     drawn = jts.simulate(b.ARMA(3, 2), 5, draws=200).parameters
     for name, sign in (("ar", -1), ("ma", 1)):
